@@ -1,0 +1,114 @@
+//! What only the job's own process can see: its variables, its limits and its libraries.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Env, Text, Version, outcome::is_default};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    /// The libraries' network variables, never the whole environment.
+    #[serde(skip_serializing_if = "Env::is_empty")]
+    pub env: Env,
+    /// The hard limit. Absent if unlimited, or lifted by `CAP_IPC_LOCK`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memlock_bytes: Option<u64>,
+    /// What the host's own name resolves to. Empty if to nothing; absent if that is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hostname_addresses: Option<Vec<IpAddr>>,
+    /// Whether a GPUDirect peer-memory module is loaded. Absent on a node without GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_memory: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nccl: Option<Nccl>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ucx: Option<Ucx>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub openmpi: Option<OpenMpi>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intelmpi: Option<Release>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub libfabric: Option<Libfabric>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nvshmem: Option<Release>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub byteps: Option<Byteps>,
+}
+
+impl Context {
+    pub fn is_empty(&self) -> bool {
+        is_default(self)
+    }
+}
+
+/// NCCL, or AMD's RCCL, which reads the same variables.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Nccl {
+    /// Absent if config files were found but no library.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Text>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rccl: bool,
+    /// The network plugin that would load, such as `IBext` or `Libfabric`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<Text>,
+    /// The settings in its config files.
+    #[serde(skip_serializing_if = "Env::is_empty")]
+    pub conf: Env,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ucx {
+    pub version: Version,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Text>,
+    /// Built with verbs, and its InfiniBand module installed.
+    pub verbs: bool,
+    /// As `ucx_info -d` names them. Empty if that is not known.
+    #[serde(default)]
+    pub transports: Vec<Text>,
+    /// The settings in its `ucx.conf` files.
+    #[serde(default, skip_serializing_if = "Env::is_empty")]
+    pub conf: Env,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OpenMpi {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+    /// Its `pml`, `btl` and `mtl` components, such as `pml/ucx`. Empty if they are not known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub components: Vec<Text>,
+    /// The settings in its parameter files, under their `OMPI_MCA_` names.
+    #[serde(skip_serializing_if = "Env::is_empty")]
+    pub conf: Env,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Libfabric {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+    /// The providers in the build, such as `verbs`. Empty if they are not known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub providers: Vec<Text>,
+}
+
+/// A library of which only the version matters.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Byteps {
+    /// Built with RDMA.
+    pub rdma: bool,
+}

@@ -1,0 +1,214 @@
+//! What a node has.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, PartitionKey, Rate, Text, spelling::words};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub format: u32,
+    pub node: Text,
+    /// In kernel order.
+    pub interfaces: Vec<Interface>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<Route>,
+    /// In verbs order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rdma: Vec<Device>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+    #[serde(default, skip_serializing_if = "Context::is_empty")]
+    pub context: Context,
+}
+
+impl Inventory {
+    pub fn interface(&self, name: &str) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.name == name)
+    }
+
+    /// Every RDMA port with its device, in verbs order.
+    pub fn ports(&self) -> impl Iterator<Item = (&Device, &Port)> {
+        self.rdma.iter().flat_map(|device| device.ports.iter().map(move |port| (device, port)))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interface {
+    pub name: Text,
+    pub kind: InterfaceKind,
+    /// Enabled, with carrier.
+    pub up: bool,
+    pub mtu: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed_mbps: Option<u32>,
+    /// In kernel order. Libraries that are given an interface take its first address.
+    #[serde(default)]
+    pub addresses: Vec<IpNet>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arp: Option<Arp>,
+}
+
+words! {
+    InterfaceKind {
+        Ethernet = "ethernet",
+        Ipoib = "ipoib",
+        Bond = "bond",
+        Vlan = "vlan",
+        Macvlan = "macvlan",
+        Bridge = "bridge",
+        Veth = "veth",
+        Tunnel = "tunnel",
+        Loopback = "loopback",
+        Other = "other",
+    } else Other
+}
+
+/// The ARP settings in force on an interface: the larger of its own and those of `all`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Arp {
+    pub ignore: u8,
+    pub announce: u8,
+    pub filter: bool,
+}
+
+/// One way out. A multipath route is one of these for each next hop.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub to: IpNet,
+    pub interface: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "crate::outcome::is_default")]
+    pub metric: u32,
+    /// The source prefix of the policy rule that selects this route's table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<IpNet>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub name: Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Text>,
+    /// PCI address, such as `0000:18:00.0`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pci: Option<Text>,
+    /// Vendor and device, such as `15b3:1021`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pci_id: Option<Text>,
+    /// Index of the nearest GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<u16>,
+    /// Why this process cannot open the device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unusable: Option<Text>,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub port: u8,
+    pub link: Link,
+    pub state: PortState,
+    /// The physical state of a port that is not active, such as `Polling`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub physical: Option<Text>,
+    #[serde(rename = "rate_gbps", skip_serializing_if = "Option::is_none")]
+    pub rate: Option<Rate>,
+    /// The active RDMA MTU, 256 to 4096.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sm_lid: Option<u32>,
+    /// The port's IPoIB interface.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interface: Option<Text>,
+    /// Without empty slots.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pkeys: Vec<Pkey>,
+    /// Without empty slots.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gids: Vec<Gid>,
+}
+
+words! {
+    Link {
+        Infiniband = "infiniband",
+        Roce = "roce",
+        Iwarp = "iwarp",
+        Efa = "efa",
+        Slingshot = "slingshot",
+        Omnipath = "omnipath",
+        Other = "other",
+    } else Other
+}
+
+impl Link {
+    /// The name as prose spells it.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Infiniband => "InfiniBand",
+            Self::Roce => "RoCE",
+            Self::Iwarp => "iWARP",
+            Self::Efa => "EFA",
+            Self::Slingshot => "Slingshot",
+            Self::Omnipath => "Omni-Path",
+            Self::Other => "RDMA",
+        }
+    }
+}
+
+words! {
+    PortState {
+        Active = "active",
+        Down = "down",
+        Init = "init",
+        Armed = "armed",
+        Other = "other",
+    } else Other
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pkey {
+    pub index: u16,
+    pub key: PartitionKey,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gid {
+    pub index: u16,
+    pub gid: Ipv6Addr,
+    #[serde(rename = "type")]
+    pub kind: GidType,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interface: Option<Text>,
+}
+
+impl Gid {
+    /// The IP address that a RoCE GID stands for.
+    pub fn address(&self) -> IpAddr {
+        self.gid.to_canonical()
+    }
+}
+
+words! {
+    GidType {
+        Ib = "ib",
+        V1 = "v1",
+        V2 = "v2",
+        Other = "other",
+    } else Other
+}
+
+/// A fact that could not be read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub what: String,
+    pub why: String,
+}

@@ -1,0 +1,39 @@
+//! The types that every other crate speaks in, and their validation. No IO.
+
+mod context;
+mod finding;
+pub mod hostlist;
+mod inventory;
+mod outcome;
+mod parse;
+mod policy;
+pub mod probe;
+mod spelling;
+mod units;
+mod validate;
+pub mod variables;
+
+pub use context::{Byteps, Context, Libfabric, Nccl, OpenMpi, Release, Ucx};
+pub use finding::{Code, Finding, Severity};
+pub use inventory::{
+    Arp, Device, Gap, Gid, GidType, Interface, InterfaceKind, Inventory, Link, Pkey, Port,
+    PortState, Route,
+};
+pub use outcome::{
+    Alternative, Control, Coverage, Evidence, Head, LibraryShare, NodePlan, Outcome, Plan,
+    RailPort, Transport, Verdict,
+};
+pub use parse::{ParseError, parse_inventories};
+pub use policy::{Deny, Library, Policy, ProbeMode, Selector, TransportPolicy};
+pub use spelling::Misspelt;
+pub use units::{PartitionKey, Rate, Version};
+pub use validate::{Invalid, limits, validate_node_name};
+
+/// A short string. Most names fit inline, which matters with millions of them in memory.
+pub type Text = compact_str::CompactString;
+
+/// Variables by name.
+pub type Env = std::collections::BTreeMap<Text, Text>;
+
+/// The newest inventory and result format that this build reads, and the one that it writes.
+pub const FORMAT: u32 = 1;
