@@ -1,0 +1,31 @@
+//! `railcheck plan`
+
+use std::path::PathBuf;
+
+use crate::{
+    exit::{Exit, Failure},
+    files,
+    output::{self, Format},
+    policy::PolicyArgs,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Files written by `railcheck inventory --format json`, folders of them, or - for stdin
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// How to print the result
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    let policy = args.policy.policy()?;
+    // Leaked, since freeing a large cluster piece by piece takes longer than exiting.
+    let inventories = files::read_inventories(&args.files).map_err(Failure::bad_input)?.leak();
+    let outcome = railcheck_planner::plan(&Vec::from_iter(&*inventories), &policy);
+    output::print_outcome(&outcome, args.format)?;
+    Ok(outcome.verdict.into())
+}

@@ -1,0 +1,113 @@
+//! Gives every flag its `RAILCHECK_<FLAG>` variable and its key in the config file.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{Arg, ArgAction, ArgMatches, Command, Parser, builder::BoolishValueParser};
+use toml::{Table, Value};
+
+use crate::{exit::Failure, files};
+
+const SITE_CONFIG: &str = "/etc/railcheck/config.toml";
+/// Holds a table for each command, whose keys override those at the top.
+const PER_COMMAND: &str = "command";
+
+/// Parses the arguments. Exits on a usage error, as clap does.
+pub(crate) fn parse<Cli: Parser>() -> Result<Cli, Failure> {
+    let mut cli = with_variables(Cli::command()).mut_subcommands(with_variables);
+    let mut matches = cli.clone().get_matches();
+    if let Some(path) = config_path(&matches) {
+        let text = files::read_text(&path).map_err(Failure::bad_input)?;
+        let configured = with_config(cli, &text).with_context(|| path.display().to_string());
+        cli = configured.map_err(Failure::bad_input)?;
+        matches = cli.get_matches();
+    }
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+}
+
+fn config_path(matches: &ArgMatches) -> Option<PathBuf> {
+    let site = || Some(PathBuf::from(SITE_CONFIG)).filter(|path| path.exists());
+    matches.get_one::<PathBuf>("config").cloned().or_else(site)
+}
+
+fn with_variables(command: Command) -> Command {
+    command.mut_args(|arg| {
+        let Some(flag) = arg.get_long() else { return arg };
+        let name = format!("RAILCHECK_{}", flag.to_uppercase().replace('-', "_"));
+        let arg = match arg.get_action() {
+            ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
+            _ => arg,
+        };
+        // `RAILCHECK_X= railcheck ...` is how a shell user takes a variable back.
+        let is_set = env::var_os(&name).is_some_and(|value| !value.is_empty());
+        if is_set { arg.env(name).hide_env(true) } else { arg }
+    })
+}
+
+fn with_config(mut cli: Command, text: &str) -> Result<Command> {
+    let mut top: Table = text.parse()?;
+    let sections = top.remove(PER_COMMAND).map(Value::try_into::<Table>).transpose();
+    let names: Vec<String> = cli.get_subcommands().map(|it| it.get_name().into()).collect();
+    for (key, value) in &top {
+        set_default(&mut cli, &names, key, value).with_context(|| key.clone())?;
+    }
+    for (name, section) in sections.context(PER_COMMAND)?.unwrap_or_default() {
+        let path = format!("{PER_COMMAND}.{name}");
+        let Some(section) = section.as_table().filter(|_| names.contains(&name)) else {
+            bail!("{path}: is not the table of one of {}", names.join(", "));
+        };
+        for (key, value) in section {
+            set_default(&mut cli, std::slice::from_ref(&name), key, value)
+                .with_context(|| format!("{path}.{key}"))?;
+        }
+    }
+    Ok(cli)
+}
+
+/// Makes `value` the default of the flag `key` in each of these commands that has it.
+fn set_default(cli: &mut Command, commands: &[String], key: &str, value: &Value) -> Result<()> {
+    let flag = key.to_lowercase().replace('_', "-");
+    let mut known = false;
+    for command in cli.get_subcommands_mut() {
+        let arg = command.get_arguments().find(|arg| arg.get_long() == Some(&flag)).cloned();
+        let Some(arg) = arg.filter(|_| commands.iter().any(|it| it == command.get_name())) else {
+            continue;
+        };
+        let words = words(value, &arg)?;
+        words.iter().try_for_each(|word| check_value(&arg, word))?;
+        *command = command.clone().mut_arg(arg.get_id(), |arg| arg.default_values(words));
+        known = true;
+    }
+    match value {
+        _ if known => Ok(()),
+        Value::Table(_) => bail!("unknown table; one command's keys go in [{PER_COMMAND}.NAME]"),
+        _ => bail!("unknown key; keys are the names of flags, as `railcheck help COMMAND` lists"),
+    }
+}
+
+fn words(value: &Value, arg: &Arg) -> Result<Vec<String>> {
+    Ok(match value {
+        Value::String(text) if arg.get_value_delimiter().is_some() => {
+            text.split(',').map(Into::into).collect()
+        }
+        Value::String(text) => vec![text.clone()],
+        Value::Integer(number) => vec![number.to_string()],
+        Value::Float(number) => vec![number.to_string()],
+        Value::Boolean(flag) => vec![flag.to_string()],
+        Value::Array(items) if matches!(arg.get_action(), ArgAction::Append) => {
+            items.iter().map(|item| words(item, arg)).collect::<Result<Vec<_>>>()?.concat()
+        }
+        Value::Table(_) => bail!("takes a value; one command's keys go in [{PER_COMMAND}.NAME]"),
+        other => bail!("takes one value, not this {}", other.type_str()),
+    })
+}
+
+/// Checked here, since clap would blame a flag that the user never typed.
+fn check_value(arg: &Arg, word: &str) -> Result<()> {
+    let lone = Arg::new("value").value_parser(arg.get_value_parser().clone()).ignore_case(true);
+    let parsed = Command::new("").arg(lone).try_get_matches_from(["", "--", word]);
+    parsed.map(drop).map_err(|error| match std::error::Error::source(&error) {
+        Some(cause) => anyhow!("{cause}"),
+        None => anyhow!("{word:?} is not a value that this flag takes"),
+    })
+}

@@ -1,0 +1,89 @@
+//! The files that users hand in.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use railcheck_model::{Inventory, limits, parse_inventories};
+
+const MIB: u64 = 1 << 20;
+const INVENTORY_FILE_BYTES: u64 = 512 * MIB;
+const SMALL_FILE_BYTES: u64 = 16 * MIB;
+
+/// A config file, a host file or the like. `-` is standard input.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    read(path, SMALL_FILE_BYTES, |text| Ok(text.into()))
+}
+
+fn read<T>(path: &Path, limit: u64, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let parsed = read_bytes(path, limit).and_then(|it| parse(&encoding_rs::UTF_8.decode(&it).0));
+    parsed.with_context(|| title(path))
+}
+
+fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let (source, size): (Box<dyn Read>, u64) = if is_stdin(path) {
+        (Box::new(io::stdin()), 0)
+    } else {
+        let file = File::open(path)?;
+        let size = file.metadata()?.len();
+        (Box::new(file), size)
+    };
+    let too_large = || format!("is larger than the limit of {} MiB", limit / MIB);
+    ensure!(size <= limit, too_large());
+    let mut bytes = Vec::with_capacity(size as usize);
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, too_large());
+    Ok(bytes)
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn title(path: &Path) -> String {
+    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+fn read_inventory_file(path: &Path) -> Result<Vec<Inventory>> {
+    read(path, INVENTORY_FILE_BYTES, |text| Ok(parse_inventories(text)?))
+}
+
+/// Every inventory in these files and folders, each of a different node.
+pub(crate) fn read_inventories(paths: &[PathBuf]) -> Result<Vec<Inventory>> {
+    let files = paths.iter().map(|path| files_at(path)).collect::<Result<Vec<_>>>()?.concat();
+    let mut sources = HashMap::new();
+    let mut all = Vec::new();
+    for file in &files {
+        let inventories = read_inventory_file(file)?;
+        for Inventory { node, .. } in &inventories {
+            if let Some(first) = sources.insert(node.clone(), file) {
+                bail!("{}: node: {node} is given twice, first in {}", title(file), title(first));
+            }
+        }
+        all.extend(inventories);
+        ensure!(all.len() <= limits::NODES, "more than the limit of {} nodes", limits::NODES);
+    }
+    Ok(all)
+}
+
+/// The path itself, or the `.json` files in it if it is a folder.
+fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = fs::read_dir(path).and_then(|all| all.map(|it| Ok(it?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.with_context(|| title(path))?;
+    files.retain(|file| is_saved_inventory(file));
+    files.sort();
+    ensure!(!files.is_empty(), "{}: holds no .json file", title(path));
+    Ok(files)
+}
+
+fn is_saved_inventory(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    !name.starts_with('.') && (name.ends_with(".json") || name.ends_with(".jsonl"))
+}

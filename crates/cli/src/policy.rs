@@ -1,0 +1,66 @@
+//! The flags that say what a job asks of the planner.
+
+use anyhow::{Context, anyhow};
+use railcheck_model::{Code, Deny, Library, Policy, ProbeMode, Selector, TransportPolicy, Version};
+
+use crate::exit::Failure;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Policy")]
+pub(crate) struct PolicyArgs {
+    /// auto, any (always fall back), or a demand: rdma, infiniband, roce or tcp
+    #[arg(long, default_value = "auto", value_name = "KIND")]
+    transport: TransportPolicy,
+    /// Refuse a plan with fewer RDMA rails
+    #[arg(long, value_name = "N")]
+    min_rails: Option<u16>,
+    /// Libraries to set up: nccl, gloo, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps, vllm,
+    /// sglang [default: nccl, gloo and those found]
+    #[arg(long, value_delimiter = ',', value_name = "LIBRARY")]
+    lib: Vec<Library>,
+    /// A library's version where a node's inventory does not show it, such as nccl=2.27.7
+    #[arg(long, value_delimiter = ',', value_name = "LIBRARY=VERSION", value_parser = lib_version)]
+    lib_version: Vec<(Library, Version)>,
+    /// Use only these interfaces or devices
+    #[arg(long, value_delimiter = ',', value_name = "GLOB|CIDR")]
+    include: Vec<Selector>,
+    /// Never use these interfaces or devices
+    #[arg(long, value_delimiter = ',', value_name = "GLOB|CIDR")]
+    exclude: Vec<Selector>,
+    /// Refuse on this finding, or on every warning
+    #[arg(long, value_delimiter = ',', value_name = "CODE|warnings")]
+    deny: Vec<Deny>,
+    /// Accept this finding
+    #[arg(long, value_delimiter = ',', value_name = "CODE")]
+    allow: Vec<Code>,
+    /// Test the plan on the wire: auto, full (all pairs) or off
+    #[arg(long, default_value = "auto", value_name = "MODE")]
+    probe: ProbeMode,
+}
+
+fn lib_version(text: &str) -> anyhow::Result<(Library, Version)> {
+    let (library, version) = text.split_once('=').context("write it as nccl=2.27.7")?;
+    Ok((library.parse()?, version.parse()?))
+}
+
+impl PolicyArgs {
+    pub(crate) fn policy(&self) -> Result<Policy, Failure> {
+        let policy = Policy {
+            transport: self.transport,
+            min_rails: self.min_rails.unwrap_or(0),
+            libs: self.lib.iter().copied().collect(),
+            lib_versions: self.lib_version.iter().copied().collect(),
+            include: self.include.iter().cloned().collect(),
+            exclude: self.exclude.iter().cloned().collect(),
+            deny: self.deny.iter().copied().collect(),
+            allow: self.allow.iter().copied().collect(),
+            probe: self.probe,
+        };
+        match self.lib_version.iter().find(|(lib, version)| policy.lib_versions[lib] != *version) {
+            Some((lib, _)) => {
+                Err(Failure::bad_input(anyhow!("--lib-version gives {lib} two versions")))
+            }
+            None => Ok(policy),
+        }
+    }
+}
