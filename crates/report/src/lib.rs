@@ -1,0 +1,17 @@
+//! What people read. Pure functions from the model to text.
+//!
+//! Text carries ANSI styles, which the caller strips where there is no terminal, and ends in a
+//! newline. Whatever came from a node has its control characters escaped.
+
+mod inventory;
+mod page;
+mod phrase;
+mod settings;
+mod verdict;
+
+pub use inventory::inventory;
+pub use page::printable;
+pub use verdict::{is_all_well, one_line, report, report_with_settings};
+
+#[cfg(test)]
+mod tests;
