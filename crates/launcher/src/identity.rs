@@ -1,0 +1,152 @@
+//! The launcher's word and the user's flags, joined into one identity.
+
+use railcheck_model::Text;
+
+use crate::{
+    Error, Need, Surroundings,
+    launchers::{self, Launch},
+};
+
+/// The id of a job that its rendezvous alone tells from others.
+const UNNAMED_JOB: &str = "unnamed";
+
+/// What the user said. Each overrules the launcher.
+#[derive(Debug, Clone, Default)]
+pub struct Flags {
+    pub job: Option<Text>,
+    pub node: Option<Text>,
+    pub node_count: Option<u32>,
+    pub node_rank: Option<u32>,
+    /// The host of `--rendezvous`, without its port.
+    pub rendezvous: Option<Text>,
+    pub has_coordinator: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Identity {
+    pub launcher: Option<&'static str>,
+    /// The same on every node, and different for each step and attempt.
+    pub job: Text,
+    pub node: Text,
+    /// Where absent, `world_size` is present.
+    pub node_count: Option<u32>,
+    pub node_rank: Option<u32>,
+    /// 0 where the launcher starts one process a node, or does not say.
+    pub local_rank: u32,
+    /// Absent where the launcher does not say how many processes share this node.
+    pub local_size: Option<u32>,
+    /// The sum of all nodes' `local_size`.
+    pub world_size: Option<u32>,
+    pub meeting: Meeting,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Meeting {
+    /// There is nobody to wait for: the node gets the one-node checks.
+    Alone(Alone),
+    Coordinator,
+    Rendezvous(Rendezvous),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rendezvous {
+    /// Names or addresses of the one node that hosts. Some may lead nowhere, so try them together.
+    pub hosts: Vec<Text>,
+    /// Whether this node hosts. If absent, it does when `hosts` is its name or its address.
+    pub here: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Alone {
+    OneNode,
+    NoLauncher,
+    BatchScript,
+    Elastic,
+}
+
+impl Alone {
+    /// What to tell a user who may believe that peers were checked.
+    pub fn note(self) -> Option<&'static str> {
+        match self {
+            Self::OneNode => None,
+            Self::NoLauncher => Some(
+                "no launcher was found, so no peer was checked; to name them, pass --nnodes N \
+                 --node-rank I --rendezvous HOST on every node",
+            ),
+            Self::BatchScript => Some(
+                "a job's script runs on one node, so no peer was checked; put railcheck after the \
+                 launcher, as in: srun railcheck run -- COMMAND",
+            ),
+            Self::Elastic => Some("the job's size may change, so no peer was checked"),
+        }
+    }
+}
+
+pub fn identify(around: &Surroundings, flags: &Flags) -> Result<Identity, Error> {
+    let launch = overrule(launchers::innermost(around)?, flags);
+    if let Some((rank, count)) = launch.node_rank.zip(launch.node_count).filter(|(r, n)| r >= n) {
+        return Err(Error::RankOutside { rank, count });
+    }
+    let meeting = meeting(&launch, flags)?;
+    let is_alone = matches!(meeting, Meeting::Alone(_));
+    Ok(Identity {
+        launcher: launch.launcher,
+        job: launch.job.unwrap_or(UNNAMED_JOB.into()),
+        node: launch.node.unwrap_or_else(|| around.hostname.clone()),
+        node_count: if is_alone { Some(1) } else { launch.node_count },
+        node_rank: if is_alone { Some(0) } else { launch.node_rank },
+        local_rank: launch.local_rank.unwrap_or(0),
+        local_size: launch.local_size,
+        world_size: if is_alone { launch.local_size } else { launch.world_size },
+        meeting,
+    })
+}
+
+fn overrule(mut launch: Launch, flags: &Flags) -> Launch {
+    if flags.node_count.is_some() && flags.node_count != launch.node_count {
+        // The user has drawn the job's edge elsewhere, so the launcher's totals do not hold.
+        launch.world_size = None;
+        launch.node_count = flags.node_count;
+        launch.alone = None;
+        launch.node_rank = launch.node_rank.filter(|&rank| Some(rank) < flags.node_count);
+    }
+    launch.job = flags.job.clone().or(launch.job);
+    launch.node = flags.node.clone().or(launch.node);
+    launch.node_rank = flags.node_rank.or(launch.node_rank);
+    if let Some(host) = &flags.rendezvous {
+        launch.rendezvous = Some(Rendezvous::at(host, launch.node_rank));
+    }
+    launch
+}
+
+fn meeting(launch: &Launch, flags: &Flags) -> Result<Meeting, Error> {
+    // A site may configure a coordinator for everyone, so that flag alone implies no peers.
+    let implies_peers = flags.node_rank.is_some() || flags.rendezvous.is_some();
+    match launch.alone {
+        Some(Alone::NoLauncher | Alone::BatchScript) if implies_peers => {}
+        Some(alone) => return Ok(Meeting::Alone(alone)),
+        None if launch.is_one_node() => return Ok(Meeting::Alone(Alone::OneNode)),
+        None => {}
+    }
+    let uses_coordinator = flags.has_coordinator && flags.rendezvous.is_none();
+    let meeting = match uses_coordinator {
+        true => Some(Meeting::Coordinator),
+        false => launch.rendezvous.clone().map(Meeting::Rendezvous),
+    };
+    let knows_size = launch.node_count.or(launch.world_size.and(launch.local_size)).is_some();
+    let needs = [
+        (uses_coordinator && launch.job.is_none()).then_some(Need::Job),
+        (!knows_size).then_some(Need::Size),
+        meeting.is_none().then_some(Need::Rendezvous),
+    ];
+    let needs: Vec<_> = needs.into_iter().flatten().collect();
+    let asked = launch.launcher.unwrap_or("the environment");
+    meeting.filter(|_| needs.is_empty()).ok_or(Error::Unknown { asked, needs })
+}
+
+impl Rendezvous {
+    /// At `host`, which is node 0 where the nodes are numbered.
+    pub(crate) fn at(host: &str, node_rank: Option<u32>) -> Self {
+        Self { hosts: vec![host.into()], here: node_rank.map(|rank| rank == 0) }
+    }
+}

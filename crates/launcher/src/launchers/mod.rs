@@ -1,0 +1,122 @@
+//! One module a launcher, and how they nest.
+
+mod byteps;
+mod flux;
+mod hydra;
+mod kubernetes;
+mod lsf;
+mod openmpi;
+mod pbs;
+mod slurm;
+mod torch_worker;
+pub(crate) mod torchrun;
+
+use railcheck_model::Text;
+
+use crate::{Alone, Error, Rendezvous, Surroundings};
+
+type Detect<T> = fn(&Surroundings) -> Result<Option<T>, Error>;
+
+/// The innermost first. An outer launcher's counts describe the inner one's daemons, not the job.
+const LAUNCHERS: &[Detect<Launch>] = &[
+    torch_worker::detect,
+    torchrun::detect,
+    byteps::detect,
+    openmpi::detect,
+    hydra::detect,
+    flux::detect,
+    slurm::detect,
+    pbs::detect,
+    lsf::detect,
+    kubernetes::detect,
+];
+
+const SCHEDULERS: &[Detect<Vec<Text>>] = &[slurm::allocation, pbs::allocation, lsf::allocation];
+
+/// What one launcher tells. The fields are those of [`crate::Identity`].
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Launch {
+    pub launcher: Option<&'static str>,
+    pub job: Option<Text>,
+    pub node: Option<Text>,
+    pub node_count: Option<u32>,
+    pub node_rank: Option<u32>,
+    pub local_rank: Option<u32>,
+    pub local_size: Option<u32>,
+    pub world_size: Option<u32>,
+    pub rendezvous: Option<Rendezvous>,
+    pub alone: Option<Alone>,
+}
+
+impl Launch {
+    fn by(launcher: &'static str) -> Self {
+        Self { launcher: Some(launcher), ..Self::default() }
+    }
+
+    /// A scheduler's job script, which runs once however many nodes the job has.
+    fn script(self, nodes: Option<u32>) -> Self {
+        let alone = if nodes == Some(1) { Alone::OneNode } else { Alone::BatchScript };
+        Self { alone: Some(alone), ..self }
+    }
+
+    pub(crate) fn is_one_node(&self) -> bool {
+        match self.node_count {
+            Some(count) => count == 1,
+            None => self.world_size.is_some() && self.world_size == self.local_size,
+        }
+    }
+
+    /// Takes what an outer launcher knows better, where that one spans the same nodes.
+    fn within(mut self, outer: Self) -> Self {
+        let outer_count = outer.node_count.or(outer.world_size);
+        let spans_same_nodes = match self.node_count {
+            Some(_) => outer_count.is_none() || self.node_count == outer_count,
+            None => false,
+        };
+        if outer.alone.is_some() || !spans_same_nodes {
+            return self;
+        }
+        if self.rendezvous.is_none() {
+            self.rendezvous = outer.rendezvous;
+            self.node_rank = outer.node_rank.or(self.node_rank);
+        }
+        self.job = self.job.or(outer.job);
+        self.node = self.node.or(outer.node);
+        self
+    }
+}
+
+pub(crate) fn innermost(around: &Surroundings) -> Result<Launch, Error> {
+    let mut found = LAUNCHERS.iter().filter_map(|detect| detect(around).transpose());
+    let Some(inner) = found.next().transpose()? else {
+        return Ok(Launch { alone: Some(Alone::NoLauncher), ..Launch::default() });
+    };
+    // An outer launcher is only a help, so its faults stop nothing.
+    Ok(found.flatten().fold(inner, Launch::within))
+}
+
+/// The nodes that a scheduler gave this job, in its order.
+pub fn allocation(around: &Surroundings) -> Result<Option<Vec<Text>>, Error> {
+    SCHEDULERS.iter().find_map(|nodes| nodes(around).transpose()).transpose()
+}
+
+fn job_id(id: std::fmt::Arguments<'_>) -> Option<Text> {
+    Some(id.to_string().into())
+}
+
+fn node_count(nodes: &[Text]) -> Option<u32> {
+    nodes.len().try_into().ok()
+}
+
+/// Whether a command line starts the program of this name, from whatever folder.
+fn is_program(command: &[String], name: &str) -> bool {
+    command.first().is_some_and(|path| path.rsplit('/').next() == Some(name))
+}
+
+/// Splits `host`, `host:port` or `[v6]:port`.
+fn split_port(endpoint: &str) -> (&str, Option<&str>) {
+    let has_port = |(host, _): &(&str, &str)| host.ends_with(']') || !host.contains(':');
+    let split = endpoint.rsplit_once(':').filter(has_port);
+    let (host, port) = split.map_or((endpoint, None), |(host, port)| (host, Some(port)));
+    (host.trim_matches(['[', ']']), port)
+}

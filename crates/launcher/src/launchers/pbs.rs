@@ -1,0 +1,30 @@
+//! PBS: a task of `pbsdsh`, or the job's script.
+
+use itertools::Itertools;
+use railcheck_model::Text;
+
+use super::{Launch, job_id, node_count};
+use crate::{Error, Rendezvous, Surroundings};
+
+pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
+    // An array's index is part of the id.
+    let Some(job) = around.text("PBS_JOBID") else { return Ok(None) };
+    let pbs = Launch { job: job_id(format_args!("pbs-{job}")), ..Launch::by("PBS") };
+    let nodes = allocation(around)?;
+    let node_count = nodes.as_deref().and_then(node_count);
+    let node_rank = around.number("PBS_NODENUM")?;
+    // The script is the first task of the first node.
+    let task = around.parse("PBS_TASKNUM", |hex| u64::from_str_radix(hex, 16))?;
+    if node_rank.unwrap_or(0) == 0 && task.unwrap_or(1) == 1 {
+        return Ok(Some(pbs.script(node_count)));
+    }
+    let rendezvous = nodes.map(|nodes| Rendezvous::at(&nodes[0], node_rank));
+    Ok(Some(Launch { node_count, node_rank, rendezvous, ..pbs }))
+}
+
+/// The file names a host once for each of its ranks.
+pub(super) fn allocation(around: &Surroundings) -> Result<Option<Vec<Text>>, Error> {
+    let text = around.node_file.as_deref().unwrap_or_default().trim_start_matches('\u{feff}');
+    let nodes = text.split_whitespace().unique().map(Text::from).collect_vec();
+    Ok(Some(nodes).filter(|nodes| !nodes.is_empty()))
+}

@@ -1,0 +1,62 @@
+//! Slurm: a step of `srun`, or a batch script.
+
+use railcheck_model::{Text, hostlist};
+
+use super::{Launch, job_id};
+use crate::{Error, Rendezvous, Surroundings, surroundings::number};
+
+/// Ids from here up mark the batch, external and interactive steps, which run on one node.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
+    let Some(job) = around.text("SLURM_JOB_ID") else { return Ok(None) };
+    let attempt = match around.number("SLURM_RESTART_COUNT")? {
+        None | Some(0) => String::new(),
+        Some(count) => format!("-restart{count}"),
+    };
+    let slurm =
+        Launch { node: around.text("SLURMD_NODENAME").map(Text::from), ..Launch::by("Slurm") };
+    let step = around.number("SLURM_STEP_ID")?.filter(|&step| step < FIRST_SPECIAL_STEP);
+    let node_count = around.count("SLURM_STEP_NUM_NODES")?;
+    let Some(step) = step.filter(|_| node_count.is_some() && !is_typed_in_a_shell(around)) else {
+        let script = Launch { job: job_id(format_args!("slurm-{job}{attempt}")), ..slurm };
+        return Ok(Some(script.script(around.count("SLURM_JOB_NUM_NODES")?)));
+    };
+    let node_rank = around.number("SLURM_NODEID")?;
+    let node_rank = node_rank.ok_or(Error::Unset { launcher: "Slurm", name: "SLURM_NODEID" })?;
+    let nodes = around.parse("SLURM_STEP_NODELIST", hostlist::expand)?;
+    Ok(Some(Launch {
+        job: job_id(format_args!("slurm-{job}.{step}{attempt}")),
+        node_count,
+        node_rank: Some(node_rank),
+        local_rank: around.number("SLURM_LOCALID")?,
+        local_size: around.parse("SLURM_STEP_TASKS_PER_NODE", |it| tasks_on(node_rank, it))?,
+        world_size: around.count("SLURM_STEP_NUM_TASKS")?,
+        rendezvous: nodes.map(|nodes| Rendezvous::at(&nodes[0], Some(node_rank))),
+        ..slurm
+    }))
+}
+
+pub(super) fn allocation(around: &Surroundings) -> Result<Option<Vec<Text>>, Error> {
+    around.parse("SLURM_JOB_NODELIST", hostlist::expand)
+}
+
+/// `srun --pty bash` has a whole step's variables, but its shell runs on one node.
+fn is_typed_in_a_shell(around: &Surroundings) -> bool {
+    let is_stepd = |command: &Vec<String>| command.first().is_some_and(|it| it.contains("stepd"));
+    around.text("SLURM_PTY_PORT").is_some() && !around.ancestors.first().is_some_and(is_stepd)
+}
+
+/// Reads one node's count out of a list such as `2(x3),1`.
+fn tasks_on(node_rank: u32, counts: &str) -> Result<u32, &'static str> {
+    let mut ahead = node_rank;
+    for run in counts.split(',') {
+        let repeated = run.strip_suffix(')').and_then(|run| run.split_once("(x"));
+        let (tasks, nodes) = repeated.unwrap_or((run, "1"));
+        match ahead.checked_sub(number(nodes)?) {
+            Some(rest) => ahead = rest,
+            None => return number(tasks),
+        }
+    }
+    Err("it ends before this node's place")
+}

@@ -1,0 +1,58 @@
+//! Which job a process belongs to, and its place in it, from what its launcher left around it.
+//!
+//! [`Surroundings::of_this_process`] does all the reading. The rest is pure.
+
+mod identity;
+mod launchers;
+mod surroundings;
+#[cfg(test)]
+mod tests;
+
+use itertools::Itertools;
+
+pub use identity::{Alone, Flags, Identity, Meeting, Rendezvous, identify};
+pub use launchers::allocation;
+pub use surroundings::Surroundings;
+
+/// Each of these is bad usage or input.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{name} is {value:?}: {cause}")]
+    Malformed { name: String, value: String, cause: String },
+    #[error("{launcher} did not set {name}")]
+    Unset { launcher: &'static str, name: &'static str },
+    #[error(
+        "{asked} does not tell {}: pass {}",
+        .needs.iter().map(|need| need.fact()).join(" or "),
+        .needs.iter().map(|need| need.flag()).join(" and ")
+    )]
+    Unknown { asked: &'static str, needs: Vec<Need> },
+    #[error("node rank {rank} is outside a job of {count} nodes, whose ranks start at 0")]
+    RankOutside { rank: u32, count: u32 },
+}
+
+/// Something that only the user can tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Job,
+    Size,
+    Rendezvous,
+}
+
+impl Need {
+    fn fact(self) -> &'static str {
+        match self {
+            Self::Job => "which job this is",
+            Self::Size => "how many nodes the job has",
+            Self::Rendezvous => "where the nodes can meet",
+        }
+    }
+
+    fn flag(self) -> &'static str {
+        match self {
+            Self::Job => "--job ID",
+            Self::Size => "--nnodes N",
+            Self::Rendezvous => "--rendezvous HOST (the job's first node)",
+        }
+    }
+}

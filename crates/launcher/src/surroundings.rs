@@ -1,0 +1,89 @@
+//! What a launcher leaves around a process.
+
+use std::{collections::BTreeMap, fmt::Display, fs, io::Read, os::unix::process::parent_id};
+
+use railcheck_model::Text;
+
+use crate::Error;
+
+/// Enough to see past a few wrapper scripts.
+const MOST_ANCESTORS: usize = 8;
+const LARGEST_NODE_FILE: u64 = 64 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub struct Surroundings {
+    pub variables: BTreeMap<String, String>,
+    pub hostname: Text,
+    /// What is about to be run. It may be a launcher itself.
+    pub command: Vec<String>,
+    /// The command lines of the parent, its parent and so on. Hydra names its job nowhere else.
+    pub ancestors: Vec<Vec<String>>,
+    /// The text of `$PBS_NODEFILE`, where this node has it.
+    pub node_file: Option<String>,
+}
+
+impl Surroundings {
+    pub fn of_this_process(command: &[impl AsRef<std::ffi::OsStr>]) -> Self {
+        let text = |it: &std::ffi::OsStr| it.to_string_lossy().into_owned();
+        let variables: BTreeMap<_, _> =
+            std::env::vars_os().map(|(name, value)| (text(&name), text(&value))).collect();
+        let hostname = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let ancestors = std::iter::successors(Some(parent_id()), |&pid| parent_of(pid));
+        Self {
+            node_file: variables.get("PBS_NODEFILE").and_then(|path| read_node_file(path)),
+            variables,
+            hostname: hostname.trim().into(),
+            command: command.iter().map(|word| text(word.as_ref())).collect(),
+            ancestors: ancestors.take(MOST_ANCESTORS).map_while(command_line).collect(),
+        }
+    }
+
+    /// An empty variable counts as unset.
+    pub(crate) fn text(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub(crate) fn parse<T, E: Display>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Error> {
+        let parsed = |value| parse(value).map_err(|cause| malformed(name, value, cause));
+        self.text(name).map(parsed).transpose()
+    }
+
+    pub(crate) fn number(&self, name: &str) -> Result<Option<u32>, Error> {
+        self.parse(name, number)
+    }
+
+    pub(crate) fn count(&self, name: &str) -> Result<Option<u32>, Error> {
+        self.parse(name, count)
+    }
+}
+
+pub(crate) fn number(text: &str) -> Result<u32, &'static str> {
+    text.parse().map_err(|_| "expected a whole number")
+}
+
+pub(crate) fn count(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number above 0")
+}
+
+pub(crate) fn malformed(name: &str, value: &str, cause: impl Display) -> Error {
+    let value = value.chars().take(80).collect();
+    Error::Malformed { name: name.into(), value, cause: cause.to_string() }
+}
+
+fn read_node_file(path: &str) -> Option<String> {
+    std::io::read_to_string(fs::File::open(path).ok()?.take(LARGEST_NODE_FILE)).ok()
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+}
+
+fn command_line(pid: u32) -> Option<Vec<String>> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    Some(String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect())
+}

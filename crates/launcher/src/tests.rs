@@ -1,0 +1,226 @@
+//! Each launcher, from the variables that it documents.
+
+use itertools::Itertools;
+
+use super::*;
+
+const STEP: &str = "SLURM_JOB_ID=71 SLURM_STEP_ID=2 SLURM_JOB_NUM_NODES=9 SLURM_STEP_NUM_NODES=4 \
+    SLURM_NODEID=3 SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=2(x3),1 SLURM_STEP_NUM_TASKS=7 \
+    SLURM_STEP_NODELIST=gpu[08-11] SLURM_JOB_NODELIST=gpu[03-11] SLURMD_NODENAME=gpu11";
+const RANKS: &str =
+    "OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_LOCAL_SIZE=2 OMPI_COMM_WORLD_LOCAL_RANK=1";
+const OPEN_MPI_4: &str = "OMPI_MCA_ess_base_jobid=129 OMPI_MCA_orte_num_nodes=4 \
+    OMPI_MCA_orte_hnp_uri=128.0;tcp://172.17.0.1,10.0.0.1:4100";
+const HYDRA: &str = "PMI_SIZE=6 MPI_LOCALNRANKS=2 MPI_LOCALRANKID=1";
+
+fn words(line: &str) -> Vec<String> {
+    line.split_whitespace().map(String::from).collect()
+}
+
+/// A later variable replaces an earlier one.
+fn around(variables: &str) -> Surroundings {
+    let pair = |word: &str| word.split_once('=').map(|(a, b)| (a.to_owned(), b.to_owned()));
+    let variables = variables.split_whitespace().filter_map(pair).collect();
+    Surroundings { variables, hostname: "host".into(), ..Surroundings::default() }
+}
+
+fn wrapping(command: &str, variables: &str) -> Surroundings {
+    Surroundings { command: words(command), ..around(variables) }
+}
+
+/// `JOB NODE RANK/NODES LOCAL_RANK/LOCAL_SIZE/WORLD_SIZE MEETING`, or the error.
+fn told(around: &Surroundings, flags: &Flags) -> String {
+    let it = match identify(around, flags) {
+        Ok(identity) => identity,
+        Err(error) => return error.to_string(),
+    };
+    let [rank, nodes, local, world] = [it.node_rank, it.node_count, it.local_size, it.world_size]
+        .map(|number| number.map_or("?".into(), |number| number.to_string()));
+    let meeting = match it.meeting {
+        Meeting::Alone(why) => format!("{why:?}"),
+        Meeting::Coordinator => "coordinator".into(),
+        Meeting::Rendezvous(Rendezvous { hosts, here }) => {
+            let verb = here.map_or("meets at", |here| if here { "hosts" } else { "dials" });
+            format!("{verb} {}", hosts.iter().join(","))
+        }
+    };
+    format!("{} {} {rank}/{nodes} {}/{local}/{world} {meeting}", it.job, it.node, it.local_rank)
+}
+
+#[track_caller]
+fn check(around: Surroundings, expected: &str) {
+    assert_eq!(told(&around, &Flags::default()), expected);
+}
+
+fn meeting_at(host: &str, node_count: Option<u32>) -> Flags {
+    Flags { rendezvous: Some(host.into()), node_count, ..Flags::default() }
+}
+
+#[test]
+fn a_slurm_step_is_smaller_than_its_job() {
+    check(around(STEP), "slurm-71.2 gpu11 3/4 0/1/7 dials gpu08");
+    let requeued = format!("{STEP} SLURM_RESTART_COUNT=1 SLURM_NODEID=0 SLURM_LOCALID=1");
+    check(around(&requeued), "slurm-71.2-restart1 gpu11 0/4 1/2/7 hosts gpu08");
+    assert_eq!(allocation(&around(STEP)).unwrap().unwrap().len(), 9);
+}
+
+#[test]
+fn a_script_or_a_shell_waits_for_nobody() {
+    let script = "SLURM_JOB_ID=71 SLURM_NODEID=0 SLURM_JOB_NUM_NODES=9";
+    check(around(script), "slurm-71 host 0/1 0/?/? BatchScript");
+    for shell in ["SLURM_STEP_ID=4294967290", "SLURM_PTY_PORT=4000"] {
+        check(around(&format!("{STEP} {shell}")), "slurm-71 gpu11 0/1 0/?/? BatchScript");
+    }
+    check(
+        around("PBS_JOBID=5.s PBS_NODENUM=0 PBS_TASKNUM=1"),
+        "pbs-5.s host 0/1 0/?/? BatchScript",
+    );
+    check(around("LSB_JOBID=5"), "lsf-5 host 0/1 0/?/? BatchScript");
+    check(around("FLUX_ENCLOSING_ID=ƒ2"), "unnamed host 0/1 0/?/? BatchScript");
+}
+
+#[test]
+fn open_mpi_ranks_meet_where_mpirun_runs() {
+    let on_daemon = |index: u32, more: &str| {
+        let own = format!("OMPI_MCA_orte_local_daemon_uri=128.{index};tcp://10.0.0.9:1");
+        around(&format!("{RANKS} {OPEN_MPI_4} {own} {more}"))
+    };
+    check(on_daemon(0, ""), "mpirun-129-4100 host ?/4 1/2/8 hosts 172.17.0.1,10.0.0.1");
+    let daemons = format!("{STEP} SLURM_STEP_NUM_NODES=3 SLURM_NODEID=2");
+    check(on_daemon(3, &daemons), "mpirun-129-4100 host ?/4 1/2/8 dials 172.17.0.1,10.0.0.1");
+    let five = format!("{RANKS} PMIX_NAMESPACE=prterun-gpu-a1-4242@1");
+    check(around(&five), "mpirun-prterun-gpu-a1-4242@1 host ?/? 1/2/8 meets at gpu-a1");
+
+    // From a login node.
+    check(on_daemon(2, STEP), "mpirun-129-4100 gpu11 3/4 1/2/8 dials gpu08");
+    check(
+        on_daemon(4, ""),
+        "Open MPI does not tell where the nodes can meet: \
+         pass --rendezvous HOST (the job's first node)",
+    );
+}
+
+#[test]
+fn hydra_is_known_by_its_proxy() {
+    let ancestors = vec![words("sh job.sh"), words("/bin/hydra_pmi_proxy --control-port n1:4000")];
+    check(Surroundings { ancestors, ..around(HYDRA) }, "hydra-n1:4000 host ?/? 1/2/6 meets at n1");
+    let intel = format!("{STEP} {HYDRA} I_MPI_HYDRA_UUID=af09");
+    check(around(&intel), "hydra-af09 host ?/? 1/2/6 meets at gpu03");
+    check(around(&format!("{HYDRA} PMI_SIZE=2")), "unnamed host 0/1 1/2/2 OneNode");
+    check(
+        around(&format!("{STEP} PMI_SIZE=7 PMI_RANK=6")),
+        "slurm-71.2 gpu11 3/4 0/1/7 dials gpu08",
+    );
+}
+
+#[test]
+fn a_torchrun_worker_ignores_its_own_count_of_restarts() {
+    let worker = "TORCHELASTIC_RUN_ID=none GROUP_WORLD_SIZE=4 GROUP_RANK=1 LOCAL_RANK=5 \
+        LOCAL_WORLD_SIZE=8 WORLD_SIZE=32 MASTER_ADDR=gpu09 MASTER_PORT=4000";
+    for restarts in 0..2 {
+        let variables = format!("{STEP} {worker} TORCHELASTIC_RESTART_COUNT={restarts}");
+        check(around(&variables), "torchrun-none-4000 gpu11 1/4 5/8/32 dials gpu09");
+    }
+}
+
+#[test]
+fn torchrun_is_read_from_its_command_line() {
+    for (command, expected) in [
+        (
+            "torchrun --nnodes=2 --rdzv_backend c10d --rdzv-endpoint [fd00::1]:5 --rdzv-id x t.py",
+            "torchrun-x-5 host ?/2 0/?/? meets at fd00::1",
+        ),
+        (
+            "python -m torch.distributed.run --no-python --nnode 2 --node_rank=1 --master-addr a t",
+            "torchrun-none-29500 host 1/2 0/?/? dials a",
+        ),
+        ("uv run torchrun -m train --nnodes 2", "unnamed host 0/1 0/?/? OneNode"),
+        ("torchrun --nnodes 2:4 t.py", "unnamed host 0/1 0/?/? Elastic"),
+        (
+            "torchrun --nnodes two",
+            "torchrun's --nnodes is \"two\": expected a whole number above 0",
+        ),
+    ] {
+        check(wrapping(command, ""), expected);
+    }
+    check(wrapping("torchrun --nnodes 4 t.py", STEP), "slurm-71.2 gpu11 3/4 0/?/? dials gpu08");
+}
+
+#[test]
+fn kubeflow_is_read_from_torchruns_variables() {
+    let pod = "PET_NNODES=2 PET_NODE_RANK=1 PET_MASTER_ADDR=t-0.t RANK=1 WORLD_SIZE=16";
+    check(around(pod), "torchrun-none-29500 host 1/2 0/?/? dials t-0.t");
+    check(around("PET_NNODES=1:4"), "unnamed host 0/1 0/?/? Elastic");
+}
+
+#[test]
+fn an_indexed_job_must_be_told_its_size_and_host() {
+    let pod = Surroundings { hostname: "train-2".into(), ..around("JOB_COMPLETION_INDEX=2") };
+    let told_all = told(&pod, &meeting_at("train-0.train", Some(3)));
+    assert_eq!(told_all, "kubernetes-train train-2 2/3 0/?/? dials train-0.train");
+    check(
+        pod,
+        "Kubernetes does not tell how many nodes the job has or where the nodes can meet: \
+         pass --nnodes N and --rendezvous HOST (the job's first node)",
+    );
+}
+
+#[test]
+fn pbs_lsf_and_flux_tasks_find_their_place() {
+    let task = around("PBS_JOBID=5[2].s PBS_NODENUM=1 PBS_TASKNUM=4000000A");
+    let node_file = Some("\u{feff}a\r\na\r\n\r\nb\r\nb\r\n".into());
+    check(Surroundings { node_file, ..task }, "pbs-5[2].s host 1/2 0/?/? dials a");
+
+    let mut task = around("LSB_JOBID=5 LSB_JOBINDEX=2 LSB_RESTART=Y LSF_PM_TASKID=2");
+    task.variables.insert("LSB_MCPU_HOSTS".into(), "a 4 Host.lab 4 ".into());
+    check(task, "lsf-5.2-restart Host.lab 1/2 0/?/? dials a");
+
+    let task = "FLUX_JOB_ID=ƒ3 FLUX_JOB_ID_PATH=/ƒ2/ƒ3 FLUX_JOB_NNODES=2 FLUX_TASK_LOCAL_ID=1";
+    let in_slurm = around(&format!("{STEP} {task}"));
+    assert_eq!(told(&in_slurm, &meeting_at("a", None)), "flux-ƒ2/ƒ3 host ?/2 1/?/? meets at a");
+}
+
+#[test]
+fn byteps_counts_its_scheduler_and_servers() {
+    let job = "DMLC_NUM_WORKER=2 DMLC_NUM_SERVER=2 DMLC_PS_ROOT_URI=10.0.0.1 DMLC_PS_ROOT_PORT=9";
+    let role = |role: &str| around(&format!("{job} DMLC_ROLE={role}"));
+    check(role("scheduler"), "byteps-10.0.0.1:9 host ?/5 0/?/? hosts 10.0.0.1");
+    check(role("server"), "byteps-10.0.0.1:9 host ?/5 0/?/? meets at 10.0.0.1");
+    check(role("worker DMLC_NUM_WORKER=1"), "byteps-10.0.0.1:9 host 0/1 0/?/? OneNode");
+}
+
+#[test]
+fn flags_stand_in_for_a_launcher() {
+    let nothing = around("");
+    let site = Flags { has_coordinator: true, ..Flags::default() };
+    assert_eq!(told(&nothing, &site), "unnamed host 0/1 0/?/? NoLauncher");
+    assert_eq!(told(&around(STEP), &site), "slurm-71.2 gpu11 3/4 0/1/7 coordinator");
+    assert_eq!(
+        told(&nothing, &Flags { node_count: Some(2), ..site }),
+        "the environment does not tell which job this is: pass --job ID"
+    );
+    assert_eq!(
+        told(&nothing, &meeting_at("a", None)),
+        "the environment does not tell how many nodes the job has: pass --nnodes N"
+    );
+    let ranked = |rank| Flags { node_rank: Some(rank), ..meeting_at("a", Some(2)) };
+    assert_eq!(told(&nothing, &ranked(0)), "unnamed host 0/2 0/?/? hosts a");
+    assert_eq!(
+        told(&nothing, &ranked(2)),
+        "node rank 2 is outside a job of 2 nodes, whose ranks start at 0"
+    );
+}
+
+#[test]
+fn a_broken_variable_is_named() {
+    for (variable, error) in [
+        ("SLURM_NODEID=-1", "SLURM_NODEID is \"-1\": expected a whole number"),
+        (
+            "SLURM_STEP_TASKS_PER_NODE=2(x3)",
+            "SLURM_STEP_TASKS_PER_NODE is \"2(x3)\": it ends before this node's place",
+        ),
+        ("SLURM_STEP_NODELIST=,", "SLURM_STEP_NODELIST is \",\": names no node"),
+    ] {
+        check(around(&format!("{STEP} {variable}")), error);
+    }
+}
