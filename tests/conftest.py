@@ -1,0 +1,36 @@
+import os
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.cluster import Cluster
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def railcheck(tmp_path_factory):
+    """A copy of the binary, which a build during the run cannot replace."""
+    built = os.environ.get("RAILCHECK_TEST_BINARY", ROOT / "target/debug/railcheck")
+    return Path(shutil.copy(built, tmp_path_factory.mktemp("bin") / "railcheck"))
+
+
+@pytest.fixture
+def cluster(tmp_path, railcheck):
+    """An empty cluster, whose hosts have `railcheck` on their PATH."""
+    with closing(Cluster(tmp_path, railcheck.parent)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def hosts(cluster):
+    """n1 to n3, on 10.1.0.0/24, with the usual traps: a docker0 of the same address on each,
+    interface names that differ, and hostnames that resolve to 127.0.1.1."""
+    network = cluster.add_network("lan")
+    for number, interface in enumerate(["eth0", "ens5", "enp3s0"], start=1):
+        host = cluster.add_host(f"n{number}")
+        host.add_docker0()
+        host.attach(network, interface, f"10.1.0.{number}/24")
+    return cluster.hosts

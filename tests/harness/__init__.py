@@ -1,0 +1,1 @@
+"""What the system tests share. docs/testing.md says how to use it."""

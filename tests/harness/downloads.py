@@ -1,0 +1,65 @@
+"""Large things that the tests need and Debian lacks, kept outside the tree.
+
+Each function installs its thing if it is missing. Run as a script, this installs those of
+`make test`, so that they belong to the user and not to root.
+"""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+CACHE = Path(os.environ.get("RAILCHECK_TEST_CACHE", Path.home() / ".cache/railcheck"))
+NCCL_VERSIONS = ("2.21.5", "2.32.7")
+DEADLINE = 1800
+
+
+def cached(name: str, install: Callable[[Path], object]) -> Path:
+    """The folder that `install` filled. One that it left unfinished is made again."""
+    folder = CACHE / name
+    with FileLock(CACHE / f"{name}.lock", timeout=DEADLINE):
+        if not (folder / ".complete").exists():
+            print(f"Installing {folder}", flush=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            install(folder)
+            (folder / ".complete").touch()
+    return folder
+
+
+def conda(name: str, *specs: str) -> Path:
+    """A conda-forge environment. rattler makes it, so that no conda need be installed."""
+    import rattler
+
+    async def create(prefix: Path) -> None:
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
+        await rattler.install(records, target_prefix=prefix, show_progress=False)
+
+    return cached(name, lambda prefix: asyncio.run(asyncio.wait_for(create(prefix), DEADLINE)))
+
+
+def torch() -> Path:
+    """The `bin` folder of a PyTorch without CUDA, which PyPI does not have."""
+    return conda("torch-2.13", "pytorch-cpu=2.13", "python=3.12") / "bin"
+
+
+def nccl(version: str) -> Path:
+    """libnccl.so.2, where NVIDIA's wheel puts it."""
+
+    def install(folder: Path) -> None:
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-cache-dir"]
+        wheel = f"nvidia-nccl-cu12=={version}"
+        subprocess.run([*pip, "--target", str(folder), wheel], check=True, timeout=DEADLINE)
+
+    return cached(f"nccl-{version}", install) / "nvidia/nccl/lib/libnccl.so.2"
+
+
+if __name__ == "__main__":
+    torch()
+    for version in NCCL_VERSIONS:
+        nccl(version)
