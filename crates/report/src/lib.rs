@@ -3,12 +3,15 @@
 //! Text carries ANSI styles, which the caller strips where there is no terminal, and ends in a
 //! newline. Whatever came from a node has its control characters escaped.
 
+mod explain;
+mod explanations;
 mod inventory;
 mod page;
 mod phrase;
 mod settings;
 mod verdict;
 
+pub use explain::{codes, explain};
 pub use inventory::inventory;
 pub use page::printable;
 pub use verdict::{is_all_well, one_line, report, report_with_settings};
