@@ -1,0 +1,68 @@
+//! Reads what a node has into an inventory.
+//!
+//! Discovery stands in front of every job, so independent facts are read at once, each under a
+//! deadline. It cannot fail: what cannot be read is recorded as a gap.
+
+mod changes;
+mod context;
+mod net;
+mod rdma;
+mod reading;
+mod sysfs;
+
+use std::{ffi::OsString, path::Path, sync::Arc};
+
+use railcheck_model::{FORMAT, Inventory};
+
+pub use changes::Changes;
+pub use context::{hostname, raise_memlock};
+use reading::{DRIVER_DEADLINE, Gaps, Reading};
+
+const SYS: &str = "/sys";
+
+/// Whose view of the node is wanted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Scope {
+    /// A daemon's. Its variables, limits and libraries are not the job's, so they are left out.
+    Host,
+    /// This process's, as `command` will inherit it. Empty if the command is not known.
+    Job { command: Vec<OsString> },
+}
+
+/// Blocks for some milliseconds, or for up to five seconds if a driver hangs.
+pub fn discover(node: &str, scope: &Scope) -> Inventory {
+    let sys = Path::new(SYS);
+    let context = context::start(sys, scope);
+    let devices = rdma::start(sys, Arc::new(rdma::Libibverbs::default()));
+    let network = Reading::start("interfaces", DRIVER_DEADLINE, |gaps| net::read(sys, gaps));
+
+    let mut gaps = Gaps::default();
+    let mut network = network.finish(&mut gaps).unwrap_or_default();
+    let rdma = devices.finish(&mut network, &mut gaps);
+    let context = context.finish(&mut gaps);
+    Inventory {
+        format: FORMAT,
+        node: node.into(),
+        interfaces: network.interfaces,
+        routes: network.routes,
+        rdma,
+        gaps: gaps.into_list(),
+        context,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use railcheck_model::InterfaceKind;
+
+    use super::*;
+
+    #[test]
+    fn this_machine_gives_a_valid_inventory_with_its_loopback() {
+        let inventory = discover("here", &Scope::Job { command: Vec::new() });
+        inventory.validate().unwrap();
+        let loopback = inventory.interface("lo").unwrap();
+        assert_eq!((loopback.kind, loopback.up), (InterfaceKind::Loopback, true));
+        assert_eq!(loopback.addresses[0], "127.0.0.1/8".parse().unwrap());
+    }
+}

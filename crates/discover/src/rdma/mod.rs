@@ -1,0 +1,142 @@
+//! RDMA devices: what sysfs says of them, and whether this process can open them.
+
+mod access;
+mod device;
+mod pci;
+mod port;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use railcheck_model::{Device, Interface, Link, Port, PortState, Rate, Text, limits};
+
+pub(crate) use access::Libibverbs;
+use access::{Access, Verbs};
+use device::Described;
+pub(crate) use pci::has_gpus;
+
+use crate::{
+    net::{Network, is_in_use},
+    reading::{DRIVER_DEADLINE, Gaps, Reading},
+    sysfs,
+};
+
+const VERBS_CLASS: &str = "class/infiniband";
+const SLINGSHOT_CLASS: &str = "class/cxi";
+
+/// Devices that are being read. Each asks its own firmware, so all are read at once.
+pub(crate) struct Pending {
+    sys: PathBuf,
+    devices: Vec<(Text, Reading<Described>, Reading<Access>)>,
+    gaps: Gaps,
+}
+
+pub(crate) fn start(sys: &Path, verbs: Arc<dyn Verbs>) -> Pending {
+    let mut gaps = Gaps::default();
+    let mut folders = Vec::new();
+    for class in [VERBS_CLASS, SLINGSHOT_CLASS].map(|class| sys.join(class)) {
+        let names = gaps.keep(class.display(), sysfs::names(&class)).unwrap_or_default();
+        folders.extend(names.into_iter().map(|name| (class.join(&name), name)));
+    }
+    gaps.trim("RDMA devices", &mut folders, limits::RDMA_PORTS);
+    let devices = folders.into_iter().map(|(folder, name)| {
+        let (verbs, same_folder) = (verbs.clone(), folder.clone());
+        let what = format!("whether {name} opens");
+        let access = Reading::start(what, DRIVER_DEADLINE, move |gaps| {
+            access::check(&same_folder, verbs.as_ref(), gaps)
+        });
+        let what = format!("ports of {name}");
+        (
+            name,
+            Reading::start(what, DRIVER_DEADLINE, move |gaps| device::read(&folder, gaps)),
+            access,
+        )
+    });
+    Pending { sys: sys.into(), devices: devices.collect(), gaps }
+}
+
+impl Pending {
+    /// The devices in verbs order, then those that verbs does not list.
+    pub(crate) fn finish(self, network: &mut Network, gaps: &mut Gaps) -> Vec<Device> {
+        gaps.append(self.gaps);
+        if self.devices.is_empty() {
+            return Vec::new();
+        }
+        let gpus = pci::gpus(&self.sys);
+        let mut devices = Vec::new();
+        for (name, described, access) in self.devices {
+            let described = described.finish(gaps).unwrap_or_default();
+            let access = access.finish(gaps).unwrap_or_default();
+            let gpu = described.slot.and_then(|slot| slot.nearest(&gpus));
+            let mut device = Device { name, gpu, unusable: access.unusable, ..described.device };
+            for port in &mut device.ports {
+                port.mtu = access.mtus.iter().find(|it| it.0 == port.port).map(|it| it.1);
+                join_to_interface(port, network);
+            }
+            devices.push((access.position.unwrap_or(usize::MAX), device));
+        }
+        devices.sort_by_key(|(position, _)| *position);
+        let mut devices: Vec<Device> = devices.into_iter().map(|(_, device)| device).collect();
+        let totals = devices.iter().scan(0, |total, device| {
+            *total += device.ports.len();
+            Some(*total)
+        });
+        let fitting = totals.take_while(|total| *total <= limits::RDMA_PORTS).count();
+        gaps.trim("RDMA devices", &mut devices, fitting);
+        devices
+    }
+}
+
+/// Fills in what only the port's network interface can tell.
+fn join_to_interface(port: &mut Port, network: &mut Network) {
+    let named = |name: &Text| network.interfaces.iter().find(|it| it.name == name);
+    match port.link {
+        Link::Roce if port.mtu.is_none() => {
+            let carrier = port.gids.iter().find_map(|gid| named(gid.interface.as_ref()?));
+            port.mtu = carrier.and_then(roce_mtu);
+        }
+        Link::Slingshot => {
+            if let Some(interface) = port.interface.as_ref().and_then(named) {
+                port.state = if interface.up { PortState::Active } else { PortState::Down };
+                port.rate = interface.speed_mbps.map(|mbps| Rate { mbps });
+            }
+        }
+        Link::Infiniband | Link::Omnipath => join_to_ipoib(port, network),
+        _ => {}
+    }
+}
+
+/// The kernel's rule, for a device that cannot be opened and asked.
+fn roce_mtu(interface: &Interface) -> Option<u32> {
+    const HEADER_BYTES: u32 = 96;
+    [4096, 2048, 1024, 512, 256].into_iter().find(|mtu| mtu + HEADER_BYTES <= interface.mtu)
+}
+
+/// An IPoIB interface's address ends in its port's GUID. A port has one for each partition.
+fn join_to_ipoib(port: &mut Port, network: &mut Network) {
+    let guid = port.gids.first().map(|first| first.gid.to_bits() as u64);
+    let own = network.ipoib.iter().filter(|it| Some(it.1) == guid).map(|it| it.0);
+    for at in own.clone() {
+        // Older kernels give IPoIB no speed.
+        let interface = &mut network.interfaces[at];
+        let rate = port.rate.filter(|_| interface.up);
+        interface.speed_mbps = interface.speed_mbps.or(rate.map(|rate| rate.mbps));
+    }
+    let best = own.map(|at| &network.interfaces[at]).min_by_key(|it| !is_in_use(it));
+    port.interface = best.map(|interface| interface.name.clone());
+}
+
+/// The files that change when a port does, for a watcher that must stay cheap.
+pub(crate) fn port_states(sys: &Path) -> Vec<(PathBuf, Option<Text>)> {
+    let class = sys.join(VERBS_CLASS);
+    let within = |folder: PathBuf| {
+        sysfs::names(&folder).unwrap_or_default().into_iter().map(move |name| folder.join(name))
+    };
+    let ports = within(class).flat_map(|device| within(device.join("ports")));
+    let files = ports.flat_map(|port| ["state", "rate", "lid", "sm_lid"].map(|it| port.join(it)));
+    files.map(|file| (file.clone(), sysfs::text(file).ok())).collect()
+}
