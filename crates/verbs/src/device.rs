@@ -1,8 +1,8 @@
 //! Listing and opening devices.
 
-use std::{ffi::CStr, mem, slice};
+use std::{ffi::CStr, mem, net::Ipv6Addr, slice};
 
-use rdma_sys::{ibv_context, ibv_device, ibv_port_attr};
+use rdma_sys::{ibv_context, ibv_device, ibv_gid, ibv_port_attr};
 
 use crate::{
     Error, created,
@@ -75,13 +75,33 @@ unsafe impl Sync for Device {}
 impl Device {
     /// The port's active MTU in bytes, which sysfs does not show.
     pub fn active_mtu(&self, port: u8) -> Result<Option<u32>, Error> {
+        let code = self.query_port(port)?.active_mtu;
+        Ok((1..=5).contains(&code).then(|| 128 << code))
+    }
+
+    /// Whether the port wants a global route header on every packet, as virtual functions may.
+    pub fn needs_global_header(&self, port: u8) -> Result<bool, Error> {
+        const IBV_QPF_GRH_REQUIRED: u8 = 1;
+        Ok(self.query_port(port)?.flags & IBV_QPF_GRH_REQUIRED != 0)
+    }
+
+    pub fn gid(&self, port: u8, index: u16) -> Result<Ipv6Addr, Error> {
+        let mut gid = ibv_gid { raw: [0; 16] };
+        // SAFETY: the context is open, and `gid` outlives the call.
+        let status =
+            unsafe { (self.library.ibv_query_gid)(self.context, port, index.into(), &mut gid) };
+        succeeded("ibv_query_gid", status)?;
+        // SAFETY: every form of the union is 16 plain bytes.
+        Ok(unsafe { gid.raw }.into())
+    }
+
+    fn query_port(&self, port: u8) -> Result<ibv_port_attr, Error> {
         // SAFETY: the struct is all integers.
         let mut attributes: ibv_port_attr = unsafe { mem::zeroed() };
         // SAFETY: the context is open. The exported symbol fills the older, shorter form of the
         // struct, which is a prefix of this one.
         let status = unsafe { (self.library.ibv_query_port)(self.context, port, &mut attributes) };
-        succeeded("ibv_query_port", status)?;
-        Ok((1..=5).contains(&attributes.active_mtu).then(|| 128 << attributes.active_mtu))
+        succeeded("ibv_query_port", status).map(|()| attributes)
     }
 }
 

@@ -1,16 +1,22 @@
-//! A safe face on libibverbs.
+//! All of railcheck's unsafe code: a safe face on libibverbs, and one socket option.
 //!
 //! The types are rdma-sys's, but every function is looked up at run time: one direct call would
 //! keep the binary from starting on a node without the library, the very node to be reported.
 
 #![allow(unsafe_code)]
 
+mod arrival;
 mod device;
 mod library;
+mod queue_pair;
+mod resources;
 
 use std::io;
 
+pub use arrival::arrival_interface;
 pub use device::{Device, DeviceList};
+pub use queue_pair::{Completion, Path, QueuePair};
+pub use resources::Domain;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,11 +2,14 @@
 
 use std::{
     error::Error as _,
-    ffi::{c_char, c_int},
+    ffi::{c_char, c_int, c_void},
     sync::LazyLock,
 };
 
-use rdma_sys::{ibv_context, ibv_device, ibv_port_attr};
+use rdma_sys::{
+    ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_gid, ibv_mr, ibv_pd, ibv_port_attr,
+    ibv_qp, ibv_qp_attr, ibv_qp_init_attr,
+};
 
 use crate::Error;
 
@@ -35,6 +38,17 @@ functions! {
     ibv_open_device(*mut ibv_device) -> *mut ibv_context;
     ibv_close_device(*mut ibv_context) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
+    ibv_query_gid(*mut ibv_context, u8, c_int, *mut ibv_gid) -> c_int;
+    ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
+    ibv_dealloc_pd(*mut ibv_pd) -> c_int;
+    ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_int) -> *mut ibv_mr;
+    ibv_dereg_mr(*mut ibv_mr) -> c_int;
+    ibv_create_cq(*mut ibv_context, c_int, *mut c_void, *mut ibv_comp_channel, c_int) -> *mut ibv_cq;
+    ibv_destroy_cq(*mut ibv_cq) -> c_int;
+    ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
+    ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
+    ibv_destroy_qp(*mut ibv_qp) -> c_int;
+    ibv_wc_status_str(u32) -> *const c_char;
 }
 
 /// Loads the library on first use. It is never unloaded, since its providers cannot be.

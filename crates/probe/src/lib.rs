@@ -1,0 +1,89 @@
+//! One node's side of the probes: carries out each [`Order`], and says what it saw.
+
+mod message;
+mod rdma;
+mod tcp;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, mem, time::Duration};
+
+use railcheck_model::{
+    Text,
+    probe::{Endpoint, Observation, Order, ProbeId, Reply, Ticket},
+};
+
+/// The most ends that one node opens in one pass.
+const MOST_ENDS: usize = 4096;
+const LONGEST_PASS: Duration = Duration::from_secs(120);
+
+/// Holds the listeners and queue pairs of one pass. They are freed by the next `Prepare`, or when
+/// it is dropped. Peers are answered in the background, so it needs a running tokio runtime.
+#[derive(Default)]
+pub struct Prober {
+    tcp: tcp::Pass,
+    rdma: rdma::Pass,
+    /// The paths to be reported on, in the order in which they were given.
+    asked: Vec<ProbeId>,
+}
+
+impl Prober {
+    /// `Run` ends by its deadline. The other orders take milliseconds, but `Connect` takes a
+    /// second where a RoCE peer cannot be found, and a hung driver is given ten.
+    pub async fn execute(&mut self, order: Order) -> Reply {
+        match order {
+            Order::Prepare { nonce, ends } => Reply::Prepared(self.prepare(nonce, ends).await),
+            Order::Connect { peers } => {
+                self.connect(peers).await;
+                Reply::Connected
+            }
+            Order::Run { deadline } => Reply::Ran(self.run(deadline.min(LONGEST_PASS)).await),
+        }
+    }
+
+    async fn prepare(
+        &mut self,
+        nonce: u128,
+        ends: Vec<(ProbeId, Endpoint)>,
+    ) -> Vec<(ProbeId, Result<Ticket, Text>)> {
+        self.asked.clear();
+        let ids: Vec<ProbeId> = ends.iter().map(|(id, _)| *id).collect();
+        let (mut tcp, mut rdma) = (HashMap::new(), HashMap::new());
+        for (id, end) in ends.into_iter().take(MOST_ENDS) {
+            match end {
+                Endpoint::Tcp(end) => drop(tcp.insert(id, end)),
+                Endpoint::Rdma(end) => drop(rdma.insert(id, end)),
+            }
+        }
+        let mut tickets = self.tcp.prepare(nonce, tcp).await;
+        tickets.extend(self.rdma.prepare(nonce, rdma).await);
+        let too_many = || Err(format!("a node opens at most {MOST_ENDS} ends at once").into());
+        ids.into_iter().map(|id| (id, tickets.get(&id).cloned().unwrap_or_else(too_many))).collect()
+    }
+
+    async fn connect(&mut self, peers: Vec<(ProbeId, Endpoint, Ticket)>) {
+        self.asked = peers.iter().map(|(id, ..)| *id).collect();
+        let mut rdma = HashMap::new();
+        for (id, end, ticket) in peers {
+            match (end, ticket) {
+                (Endpoint::Tcp(end), Ticket::Tcp { port }) => self.tcp.connect(id, &end, port),
+                (Endpoint::Rdma(end), Ticket::Rdma { queue_pair, sequence }) => {
+                    rdma.insert(id, rdma::Peer { end, queue_pair, sequence });
+                }
+                _ => {}
+            }
+        }
+        self.rdma.connect(rdma).await;
+    }
+
+    async fn run(&mut self, deadline: Duration) -> Vec<(ProbeId, Observation)> {
+        let (mut seen, rdma) = tokio::join!(self.tcp.run(deadline), self.rdma.run(deadline));
+        seen.extend(rdma);
+        let unprepared = || Observation::NotRun("this end was not prepared for that peer".into());
+        let asked = mem::take(&mut self.asked).into_iter();
+        asked.map(|id| (id, seen.get(&id).cloned().unwrap_or_else(unprepared))).collect()
+    }
+}
+
+type Tickets = HashMap<ProbeId, Result<Ticket, Text>>;
+type Observations = HashMap<ProbeId, Observation>;

@@ -1,0 +1,195 @@
+//! The calling side.
+//!
+//! TCP waits a whole second before it sends a lost SYN again, so a path that has not passed gets
+//! a fresh attempt at intervals, and the first attempt to reach an answer decides.
+
+use std::{
+    io::{self, ErrorKind},
+    net::SocketAddr,
+    sync::Arc,
+};
+
+use railcheck_model::probe::{Observation, ProbeId, TcpEndpoint};
+use rustix::io::Errno;
+use tokio::{
+    net::TcpStream,
+    sync::{Semaphore, mpsc},
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use super::{Identity, socket_address, wire};
+
+/// When attempts start, in hundredths of the deadline.
+const STARTS: [u32; 9] = [0, 3, 8, 16, 28, 40, 52, 64, 76];
+/// How many times in a row small packets must pass where a payload has not.
+const WITNESSES: usize = 3;
+
+#[derive(Clone, Copy)]
+pub(super) struct Target {
+    identity: Identity,
+    id: ProbeId,
+    address: SocketAddr,
+    payload_bytes: u32,
+}
+
+impl Target {
+    pub(super) fn new(
+        identity: Identity,
+        id: ProbeId,
+        own: &TcpEndpoint,
+        peer: &TcpEndpoint,
+        port: u16,
+    ) -> io::Result<Self> {
+        if peer.address.to_canonical().is_loopback() && !own.address.is_loopback() {
+            return Err(io::Error::other(format!(
+                "{} is not another node's address",
+                peer.address
+            )));
+        }
+        // TCP agrees on segments that fit the smaller MTU, and this fills two of them.
+        let payload_bytes = own.mtu.min(peer.mtu).saturating_mul(2).min(wire::LARGEST_PAYLOAD);
+        let address = socket_address(peer.address, port, &own.interface)?;
+        Ok(Self { identity, id, address, payload_bytes })
+    }
+}
+
+enum Progress {
+    Dialled,
+    /// An attempt that was dialled at this time has had its nonce echoed.
+    Echoed(Instant),
+    Ended(Observation),
+}
+
+pub(super) async fn test(target: Target, room: Arc<Semaphore>, end: Instant) -> Observation {
+    let (sender, mut progress) = mpsc::unbounded_channel();
+    let start = Instant::now();
+    let _attempts: JoinSet<()> = STARTS
+        .into_iter()
+        .map(|share| {
+            let (room, sender) = (room.clone(), sender.clone());
+            async move {
+                if share > 0 {
+                    sleep_until(start + (end - start) * share / 100).await;
+                }
+                let _place = room.acquire().await;
+                let seen = attempt(target, &sender).await.unwrap_or_else(|error| failure(&error));
+                sender.send(Progress::Ended(seen)).ok();
+            }
+        })
+        .collect();
+
+    let mut tally = Tally::default();
+    loop {
+        tokio::select! {
+            biased;
+            Some(step) = progress.recv() => if let Some(seen) = tally.add(step, Instant::now()) {
+                return seen;
+            },
+            () = sleep_until(end) => return tally.at_deadline(),
+        }
+    }
+}
+
+async fn attempt(
+    target: Target,
+    progress: &mpsc::UnboundedSender<Progress>,
+) -> io::Result<Observation> {
+    let dialled = Instant::now();
+    progress.send(Progress::Dialled).ok();
+    // Unbound, as in the libraries, so that the routing table picks the way out.
+    let mut stream = TcpStream::connect(target.address).await?;
+    stream.set_nodelay(true)?;
+    // Closing then leaves nothing behind in the kernel, to be sent again while the job runs.
+    stream.set_zero_linger()?;
+    let detour = wire::call(&mut stream, target.identity, target.id, target.payload_bytes).await?;
+    progress.send(Progress::Echoed(dialled)).ok();
+    wire::deliver(&mut stream, target.identity.nonce, target.payload_bytes).await?;
+    Ok(detour.map_or(Observation::Passed, Observation::Detoured))
+}
+
+pub(super) fn not_run(error: &io::Error) -> Observation {
+    Observation::NotRun(error.to_string().into())
+}
+
+/// A shortage on this node says nothing about the path.
+fn failure(error: &io::Error) -> Observation {
+    match Errno::from_io_error(error) {
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM | Errno::ADDRNOTAVAIL) => {
+            not_run(error)
+        }
+        _ if error.kind() == ErrorKind::TimedOut => Observation::TimedOut,
+        Some(_) => Observation::Failed(error.kind().to_string().into()),
+        None => Observation::Failed(error.to_string().into()),
+    }
+}
+
+/// What the attempts on one path add up to.
+#[derive(Default)]
+struct Tally {
+    /// Attempts that are still on their way.
+    open: usize,
+    shortage: Option<Observation>,
+    /// When the last attempt that counts as a witness sent its payload.
+    last_payload: Option<Instant>,
+    witnesses: usize,
+}
+
+impl Tally {
+    fn add(&mut self, step: Progress, now: Instant) -> Option<Observation> {
+        match step {
+            Progress::Dialled => self.open += 1,
+            Progress::Echoed(dialled) => match self.last_payload {
+                // A peer that wakes from a stall echoes many at once, which shows nothing.
+                Some(sent) if dialled < sent => {}
+                earlier => {
+                    self.witnesses += usize::from(earlier.is_some());
+                    self.last_payload = Some(now);
+                }
+            },
+            Progress::Ended(shortage @ Observation::NotRun(_)) => {
+                self.open -= 1;
+                self.shortage = Some(shortage);
+            }
+            Progress::Ended(seen) => return Some(seen),
+        }
+        None
+    }
+
+    fn at_deadline(self) -> Observation {
+        let crowded_out = || Observation::NotRun("too many paths were being tested at once".into());
+        match self {
+            Self { witnesses: WITNESSES.., .. } => Observation::LargePacketsLost,
+            Self { open: 0, shortage, .. } => shortage.unwrap_or_else(crowded_out),
+            _ => Observation::TimedOut,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn after_echoes(dialled_and_echoed_ms: &[(u64, u64)]) -> Observation {
+        let start = Instant::now();
+        let at = |ms| start + Duration::from_millis(ms);
+        let mut tally = Tally::default();
+        for &(dialled, echoed) in dialled_and_echoed_ms {
+            tally.add(Progress::Dialled, at(dialled));
+            tally.add(Progress::Echoed(at(dialled)), at(echoed));
+        }
+        tally.at_deadline()
+    }
+
+    #[test]
+    fn only_echoes_that_overtake_a_payload_show_a_black_hole() {
+        let one_after_another = [(0, 1), (30, 31), (80, 81), (160, 161)];
+        assert_eq!(after_echoes(&one_after_another), Observation::LargePacketsLost);
+        assert_eq!(after_echoes(&one_after_another[..3]), Observation::TimedOut);
+        let after_a_stall = [(0, 900), (30, 901), (80, 902), (160, 903), (280, 904)];
+        assert_eq!(after_echoes(&after_a_stall), Observation::TimedOut);
+        assert!(matches!(after_echoes(&[]), Observation::NotRun(_)));
+    }
+}
