@@ -7,12 +7,14 @@ mod launchers;
 mod surroundings;
 #[cfg(test)]
 mod tests;
+mod torchrun;
 
 use itertools::Itertools;
 
 pub use identity::{Alone, Flags, Identity, Meeting, Rendezvous, identify};
 pub use launchers::allocation;
 pub use surroundings::Surroundings;
+pub use torchrun::{Settlement, settle_torchrun};
 
 /// Each of these is bad usage or input.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! Each launcher, from the variables that it documents.
 
 use itertools::Itertools;
+use railcheck_model::{Control, Evidence, Head, NodePlan, Plan, Transport};
 
 use super::*;
 
@@ -134,7 +135,7 @@ fn torchrun_is_read_from_its_command_line() {
             "python -m torch.distributed.run --no-python --nnode 2 --node_rank=1 --master-addr a t",
             "torchrun-none-29500 host 1/2 0/?/? dials a",
         ),
-        ("uv run torchrun -m train --nnodes 2", "unnamed host 0/1 0/?/? OneNode"),
+        ("uv run torchrun --nproc 8 -m train --nnodes 2", "unnamed host 0/1 0/?/? OneNode"),
         ("torchrun --nnodes 2:4 t.py", "unnamed host 0/1 0/?/? Elastic"),
         (
             "torchrun --nnodes two",
@@ -144,6 +145,62 @@ fn torchrun_is_read_from_its_command_line() {
         check(wrapping(command, ""), expected);
     }
     check(wrapping("torchrun --nnodes 4 t.py", STEP), "slurm-71.2 gpu11 3/4 0/?/? dials gpu08");
+}
+
+#[test]
+fn torchrun_as_an_argument_is_no_launcher() {
+    let command = "python train.py --launcher torchrun --epochs 3";
+    check(wrapping(command, STEP), "slurm-71.2 gpu11 3/4 0/1/7 dials gpu08");
+}
+
+/// The variables and command of `host`, at 10.0.0.2, in a job whose head is at fd00::1.
+fn settled(command: &str, variables: &str, head: &str) -> String {
+    let around = wrapping(command, variables);
+    let identity = identify(&around, &Flags { has_coordinator: true, ..Flags::default() }).unwrap();
+    let control = Control { interface: "eth0".into(), address: "10.0.0.2".parse().unwrap() };
+    let plan = Plan {
+        transport: Transport::Tcp,
+        rail_rate: None,
+        control_rate: None,
+        evidence: Evidence::Inferred,
+        coverage: None,
+        digest: "".into(),
+        libraries: [].into(),
+        head: Some(Head { node: head.into(), address: "fd00::1".parse().unwrap() }),
+        nodes: vec![NodePlan { control: Some(control), ..NodePlan::default() }],
+        launcher_env: [].into(),
+    };
+    let Settlement { env, options, position } = settle_torchrun(&around, &identity, &plan);
+    let mut command = around.command;
+    command.splice(position..position, options);
+    env.iter().map(|(name, value)| format!("{name}={value}")).chain(command).join(" ")
+}
+
+#[test]
+fn torchrun_meets_at_the_head() {
+    let c10d = "torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint a";
+    assert_eq!(
+        settled(&format!("{c10d} t.py --rdzv-conf x"), "PET_RDZV_CONF=timeout=9", "host"),
+        format!(
+            "PET_LOCAL_ADDR=10.0.0.2 PET_RDZV_CONF=timeout=9,is_host=1 \
+             {c10d} --rdzv_endpoint=[fd00::1]:29400 t.py --rdzv-conf x"
+        )
+    );
+    assert!(settled(&format!("{c10d} t.py"), "", "other").contains("PET_RDZV_CONF=is_host=0 "));
+
+    let etcd = "torchrun --nnodes 2 --rdzv-backend etcd --rdzv-endpoint db:2379 t.py";
+    assert_eq!(settled(etcd, "", "host"), format!("PET_LOCAL_ADDR=10.0.0.2 {etcd}"));
+    assert_eq!(settled("python t.py", STEP, "host"), "python t.py");
+}
+
+#[test]
+fn torchrun_under_slurm_needs_only_its_size() {
+    let in_step = |step: u32| {
+        let variables = format!("{STEP} SLURM_STEP_ID={step}");
+        settled("torchrun --nnodes=4 t.py", &variables, "gpu08")
+    };
+    assert!(in_step(0).contains("PET_NODE_RANK=3 PET_RDZV_ENDPOINT=[fd00::1]:1"));
+    assert_ne!(in_step(0), in_step(1));
 }
 
 #[test]

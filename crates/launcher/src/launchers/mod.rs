@@ -9,7 +9,7 @@ mod openmpi;
 mod pbs;
 mod slurm;
 mod torch_worker;
-pub(crate) mod torchrun;
+mod torchrun;
 
 use railcheck_model::Text;
 
@@ -109,12 +109,12 @@ fn node_count(nodes: &[Text]) -> Option<u32> {
 }
 
 /// Whether a command line starts the program of this name, from whatever folder.
-fn is_program(command: &[String], name: &str) -> bool {
+pub(crate) fn is_program(command: &[String], name: &str) -> bool {
     command.first().is_some_and(|path| path.rsplit('/').next() == Some(name))
 }
 
 /// Splits `host`, `host:port` or `[v6]:port`.
-fn split_port(endpoint: &str) -> (&str, Option<&str>) {
+pub(crate) fn split_port(endpoint: &str) -> (&str, Option<&str>) {
     let has_port = |(host, _): &(&str, &str)| host.ends_with(']') || !host.contains(':');
     let split = endpoint.rsplit_once(':').filter(has_port);
     let (host, port) = split.map_or((endpoint, None), |(host, port)| (host, Some(port)));
