@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.cluster import Cluster
-
-ROOT = Path(__file__).parent.parent
+from harness.workloads import ROOT
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +30,14 @@ def hosts(cluster):
     network = cluster.add_network("lan")
     for number, interface in enumerate(["eth0", "ens5", "enp3s0"], start=1):
         host = cluster.add_host(f"n{number}")
-        host.add_docker0()
         host.attach(network, interface, f"10.1.0.{number}/24")
-    return cluster.hosts
+        host.add_docker0()
+    return list(cluster.hosts)
+
+
+@pytest.fixture
+def login(cluster, hosts):
+    """A fourth host on the same network, which runs no rank."""
+    login = cluster.add_host("login")
+    login.attach(cluster.networks["lan"], "eth0", "10.1.0.100/24")
+    return login

@@ -84,6 +84,11 @@ class Host:
         """The first one that it was given, to which its name resolves on other hosts."""
         return next(iter(self.addresses.values()))
 
+    @property
+    def interface(self) -> str:
+        """The one that has `address`."""
+        return next(iter(self.addresses))
+
     def start(self, *command: Word, env: Mapping[str, Word] | None = None) -> Process:
         """Starts a command in `folder`, with `self.env`, `env` and no other variable."""
         enter = ["nsenter", f"--target={self.holder.pid}", *NAMESPACES, f"--wdns={self.folder}"]
@@ -103,7 +108,7 @@ class Host:
 
     def attach(self, network: "Network", interface: str, cidr: str, mtu: int = 1500) -> None:
         """Cables a new interface to the network. Its port on the switch is HOST-INTERFACE."""
-        port = f"{self.name}-{interface}"
+        port = f"{self.name}-{interface}"[-15:]
         network.switch.sh(f"""
             ip link add {port} mtu {network.mtu or mtu} master {network.name} up type veth \
                 peer name {interface} mtu {mtu} netns {(self.folder / "pid").read_text()}
@@ -151,6 +156,7 @@ class Cluster:
         self.folder = folder
         self.path = f"{programs}:{SYSTEM_PATH}"
         self.hosts: list[Host] = []
+        self.networks: dict[str, Network] = {}
         self.processes: list[Process] = []
         self._own_addresses: dict[str, str | None] = {}
         # Process 1 reaps orphans by ignoring them, and lives until its stdin closes.
@@ -166,7 +172,8 @@ class Cluster:
 
     def add_network(self, name: str, mtu: int | None = None) -> Network:
         """With an `mtu`, the switch silently drops larger packets."""
-        return Network(self.switch, name, mtu)
+        self.networks[name] = Network(self.switch, name, mtu)
+        return self.networks[name]
 
     def add_host(self, name: str, own_address: str | None = "127.0.1.1") -> Host:
         """Its name resolves, on itself, to `own_address`: with None, to its first address."""

@@ -1,0 +1,65 @@
+"""The jobs in tests/workloads, and how to tell that they worked."""
+
+import re
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from harness import downloads
+from harness.cluster import Host
+from harness.process import DEADLINE, Process, Word, wait_until
+
+ROOT = Path(__file__).parent.parent.parent
+FOLDER = ROOT / "tests/workloads"
+
+
+def gloo_sum() -> list[Path]:
+    return [downloads.torch() / "python", FOLDER / "gloo_sum.py"]
+
+
+def build_mpi_sum(compiler: str, folder: Path) -> Path:
+    program = folder / "mpi_sum"
+    subprocess.run([compiler, "-o", program, FOLDER / "mpi_sum.c"], check=True, timeout=DEADLINE)
+    return program
+
+
+def assert_summed(output: str, ranks: int) -> None:
+    """Every rank has 1 + 2 + ... + `ranks` in every element."""
+    total = ranks * (ranks + 1) // 2
+    assert re.findall(r"sum \d+ to \d+", output) == [f"sum {total} to {total}"] * ranks, output
+
+
+def assert_gloo_dials_loopback(processes: Iterable[Process]) -> None:
+    """Waits for a rank to fail on the address that a peer took from its own hostname."""
+    processes = list(processes)
+
+    def output() -> str:
+        return "".join(process.output for process in processes)
+
+    wait_until(lambda: re.search(r"Connection refused.*127\.0\.1\.1", output()), processes)
+    assert "sum " not in output()
+
+
+def wrapped(hosts: Sequence[Host], host: Host, *flags: Word) -> list[Word]:
+    """The words that put a command under railcheck, on one host of a job with no launcher."""
+    place = [f"--nnodes={len(hosts)}", f"--node-rank={hosts.index(host)}"]
+    return ["railcheck", "run", *place, f"--rendezvous={hosts[0].name}", *flags, "--"]
+
+
+def torch_place(hosts: Sequence[Host], host: Host) -> dict[str, Word]:
+    """PyTorch's variables for one rank a host."""
+    master: dict[str, Word] = {"MASTER_ADDR": hosts[0].address, "MASTER_PORT": 29500}
+    return master | {"RANK": hosts.index(host), "WORLD_SIZE": len(hosts)}
+
+
+def variables(output: str) -> dict[str, str]:
+    """Reads what `env` printed."""
+    return dict(re.findall(r"^(\w+)=(.*)$", output, re.MULTILINE))
+
+
+def recipe(heading: str) -> list[str]:
+    """The code blocks under a heading of docs/launchers.md, so that what is tested is what is
+    documented."""
+    page = (ROOT / "docs/launchers.md").read_text()
+    section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"^```\w*\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
