@@ -12,7 +12,7 @@ mod sysfs;
 
 use std::{ffi::OsString, path::Path, sync::Arc};
 
-use railcheck_model::{FORMAT, Inventory};
+use railcheck_model::{FORMAT, Inventory, Library};
 
 pub use changes::Changes;
 pub use context::{hostname, raise_memlock};
@@ -25,8 +25,13 @@ const SYS: &str = "/sys";
 pub enum Scope {
     /// A daemon's. Its variables, limits and libraries are not the job's, so they are left out.
     Host,
-    /// This process's, as `command` will inherit it. Empty if the command is not known.
-    Job { command: Vec<OsString> },
+    /// This process's, as a command will inherit it.
+    Job {
+        /// Empty if it is not known.
+        command: Vec<OsString>,
+        /// To be looked for even if nothing shows that the command uses them.
+        libraries: Vec<Library>,
+    },
 }
 
 /// Blocks for some milliseconds, or for up to five seconds if a driver hangs.
@@ -59,7 +64,8 @@ mod tests {
 
     #[test]
     fn this_machine_gives_a_valid_inventory_with_its_loopback() {
-        let inventory = discover("here", &Scope::Job { command: Vec::new() });
+        let inventory =
+            discover("here", &Scope::Job { command: Vec::new(), libraries: Vec::new() });
         inventory.validate().unwrap();
         let loopback = inventory.interface("lo").unwrap();
         assert_eq!((loopback.kind, loopback.up), (InterfaceKind::Loopback, true));

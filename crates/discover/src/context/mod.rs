@@ -1,13 +1,19 @@
 //! What only the job's own process can see, and the host's name.
 
 mod host;
+mod job;
+mod libraries;
+mod loader;
 mod memlock;
+mod program;
+mod python;
 
 use std::{net::IpAddr, path::Path, time::Duration};
 
 pub use host::hostname;
+use job::Job;
 pub use memlock::raise_memlock;
-use railcheck_model::{Context, variables};
+use railcheck_model::{Context, Env};
 
 use crate::{
     Scope,
@@ -16,27 +22,44 @@ use crate::{
 
 /// A working resolver answers well within this. No job should wait out a dead one.
 const RESOLVER_DEADLINE: Duration = Duration::from_millis(250);
+/// Libraries often lie on a shared file system that every node of the job is reading at once.
+const LIBRARY_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Pending {
-    known: Context,
+    env: Env,
+    memlock_bytes: Option<u64>,
+    peer_memory: Option<bool>,
     hostname_addresses: Reading<Option<Vec<IpAddr>>>,
+    libraries: Option<Reading<Context>>,
 }
 
 pub(crate) fn start(sys: &Path, scope: &Scope) -> Pending {
-    let hostname_addresses = Reading::start(host::OWN_NAME, RESOLVER_DEADLINE, host::resolve);
-    let mut known = Context { peer_memory: host::peer_memory(sys), ..Context::default() };
-    if let Scope::Job { .. } = scope {
-        let all = std::env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-        known.env = all.collect();
-        known.env.retain(|name, _| variables::is_relevant(name));
-        known.memlock_bytes = memlock::hard_limit();
+    let job = match scope {
+        Scope::Host => None,
+        Scope::Job { command, libraries } => Some(Job::of_this_process(command, libraries)),
+    };
+    Pending {
+        hostname_addresses: Reading::start(host::OWN_NAME, RESOLVER_DEADLINE, host::resolve),
+        peer_memory: host::peer_memory(sys),
+        env: job.as_ref().map(Job::network_variables).unwrap_or_default(),
+        memlock_bytes: job.as_ref().and_then(|_| memlock::hard_limit()),
+        libraries: job.map(|job| {
+            Reading::start(libraries::WHAT, LIBRARY_DEADLINE, move |gaps| {
+                libraries::read(&job, gaps)
+            })
+        }),
     }
-    Pending { known, hostname_addresses }
 }
 
 impl Pending {
     pub(crate) fn finish(self, gaps: &mut Gaps) -> Context {
-        Context { hostname_addresses: self.hostname_addresses.finish(gaps).flatten(), ..self.known }
+        let libraries = self.libraries.and_then(|reading| reading.finish(gaps)).unwrap_or_default();
+        Context {
+            env: self.env,
+            memlock_bytes: self.memlock_bytes,
+            peer_memory: self.peer_memory,
+            hostname_addresses: self.hostname_addresses.finish(gaps).flatten(),
+            ..libraries
+        }
     }
 }

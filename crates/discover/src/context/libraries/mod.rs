@@ -1,0 +1,50 @@
+//! The communication libraries that a command would load.
+
+mod byteps;
+mod conf;
+mod libfabric;
+mod mpi;
+mod nccl;
+mod search;
+mod tool;
+mod ucx;
+mod version;
+
+use railcheck_model::{Context, Library, Release};
+
+use super::{job::Job, program::Program};
+use crate::reading::Gaps;
+use search::Search;
+
+pub(super) const WHAT: &str = "the job's libraries";
+
+/// A context with only its libraries filled in.
+pub(super) fn read(job: &Job, gaps: &mut Gaps) -> Context {
+    let mut search = Search::new(job);
+    if matches!(search.program, Program::Container) {
+        gaps.note(WHAT, "they are in a container; run railcheck inside it");
+        return Context::default();
+    }
+    // An MPI library loads UCX or libfabric only as it starts, so it must be looked at first.
+    let (openmpi, intelmpi) = mpi::read(&mut search, gaps);
+    let is_behind_mpi = openmpi.is_some() || intelmpi.is_some();
+    Context {
+        nccl: nccl::read(&search, gaps),
+        ucx: ucx::read(&search, intelmpi.is_some(), gaps),
+        libfabric: libfabric::read(&search, is_behind_mpi, gaps),
+        nvshmem: nvshmem(&search),
+        byteps: byteps::read(&search),
+        openmpi,
+        intelmpi,
+        ..Context::default()
+    }
+}
+
+/// PyTorch installs it for everyone, so its wheel alone does not show that a job uses it.
+fn nvshmem(search: &Search) -> Option<Release> {
+    let has_package = |name| search.program.python().and_then(|it| it.package(name)).is_some();
+    let is_used = search.is_hinted(Library::Nvshmem)
+        || ["deep_ep", "nvshmem", "pplx_kernels"].into_iter().any(has_package);
+    let library = search.library("libnvshmem_host.so.3", is_used)?;
+    Some(Release { version: version::by_name(&library) })
+}

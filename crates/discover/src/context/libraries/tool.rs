@@ -1,0 +1,51 @@
+//! Asking a library's own tool, such as `ucx_info`.
+
+use std::{
+    env, io,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use crate::{
+    context::{job::Job, loader::Binary},
+    reading::{Gaps, Reading},
+};
+
+const DEADLINE: Duration = Duration::from_secs(2);
+
+/// The output of the tool that was installed with this library. `None` if there is none.
+pub(super) fn ask(
+    library: &Binary,
+    [tool, flag]: [&str; 2],
+    job: &Job,
+    gaps: &mut Gaps,
+) -> Option<String> {
+    let path = library.real_path();
+    let program = job.program(&prefix(&path).join("bin").join(tool))?;
+    let folders = path.parent().map(Into::into).into_iter().chain(job.folders("LD_LIBRARY_PATH"));
+    let mut command = Command::new(&program);
+    command.arg(flag).env("LD_LIBRARY_PATH", env::join_paths(folders).ok()?);
+    // What is asked is what the build has, not what the job's own choice leaves of it.
+    command.env_remove("FI_PROVIDER");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+
+    let what = format!("{} {flag}", program.display());
+    let mut child = gaps.keep(&what, command.spawn())?;
+    let stdout = child.stdout.take()?;
+    let output = Reading::start(&what, DEADLINE, |_| io::read_to_string(stdout)).finish(gaps);
+    child.kill().and_then(|()| child.wait()).ok();
+    gaps.keep(what, output?)
+}
+
+/// Where a library was installed: the folder above its `lib` or `lib64`.
+pub(super) fn prefix(library: &Path) -> &Path {
+    let is_lib = |folder: &&Path| folder.ends_with("lib") || folder.ends_with("lib64");
+    library.ancestors().take(3).find(is_lib).and_then(Path::parent).unwrap_or(library)
+}
+
+/// The `etc` folder of a library's installation.
+pub(super) fn etc(library: &Path) -> PathBuf {
+    let prefix = prefix(library);
+    if prefix == Path::new("/usr") { "/etc".into() } else { prefix.join("etc") }
+}
