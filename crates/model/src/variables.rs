@@ -26,8 +26,6 @@ const PROVIDER: Value = OneOf(&["tcp", "verbs", "mlx", "efa", "cxi", "opx", "psm
 
 const SETTABLE: &[(&str, Value)] = &[
     ("DMLC_ENABLE_RDMA", OneOf(&["0", "1"])),
-    ("DMLC_ENABLE_UCX", Blank),
-    ("DMLC_INTERFACE", Names),
     ("DMLC_NODE_HOST", Address),
     ("DMLC_PS_ROOT_URI", Address),
     ("DMLC_PS_VAN_TYPE", OneOf(&["zmq", "ibverbs"])),
@@ -66,7 +64,7 @@ const SETTABLE: &[(&str, Value)] = &[
     ("NVSHMEM_IB_GID_INDEX", Number),
     ("NVSHMEM_IB_ROCE_VERSION_NUM", Number),
     ("OMPI_MCA_btl", Names),
-    ("OMPI_MCA_btl_tcp_if_exclude", Blank),
+    ("OMPI_MCA_btl_tcp_if_exclude", Networks),
     ("OMPI_MCA_btl_tcp_if_include", Networks),
     ("OMPI_MCA_pml", OneOf(&["ob1", "ucx", "cm"])),
     ("SGLANG_HOST_IP", Address),
@@ -84,6 +82,8 @@ const SETTABLE: &[(&str, Value)] = &[
 
 /// Bear on the plan, but are never the plan's to change.
 const READ_ONLY: &[&str] = &[
+    "DMLC_ENABLE_UCX",
+    "DMLC_INTERFACE",
     "DMLC_ROLE",
     "NCCL_ALGO",
     "NCCL_BUFFSIZE",

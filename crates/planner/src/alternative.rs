@@ -1,0 +1,48 @@
+//! What the job would get without the nodes that hold it back.
+
+use itertools::Itertools;
+use railcheck_model::{Alternative, Plan, Severity};
+
+use crate::{
+    decision::{Decision, decide},
+    job::Job,
+    note::Note,
+};
+
+/// The fabric's bandwidth, then how many rails the libraries get of it.
+fn worth(plan: &Plan) -> (u64, usize) {
+    let rate = plan.rail_rate.map_or(1, |it| u64::from(it.mbps));
+    (rate * plan.nodes[0].rails.len() as u64, plan.libraries.values().map(|it| it.rails).sum())
+}
+
+pub(crate) fn find(job: &Job, decision: &Decision) -> Option<Alternative> {
+    let blamed_by = |is_culprit: fn(&Note) -> bool| {
+        let notes = decision
+            .notes
+            .iter()
+            .filter(|it| is_culprit(it) && !job.is_at_least_half(it.nodes.len()));
+        notes.flat_map(|it| it.nodes.iter().copied()).sorted_unstable().dedup().collect_vec()
+    };
+    let every_culprit = blamed_by(|it| {
+        it.severity == Severity::Error || it.is_costly && it.severity == Severity::Warning
+    });
+    let the_worst = blamed_by(|it| it.severity == Severity::Error);
+    let minorities = [every_culprit, the_worst]
+        .into_iter()
+        .dedup()
+        .filter(|it| !it.is_empty() && !job.is_at_least_half(it.len()));
+    minorities.into_iter().find_map(|blamed| {
+        let rest = job.others(&blamed).into_iter().map(|node| job.nodes[node]).collect();
+        let without = decide(&Job::new(rest, job.policy, job.known), false);
+        let better = without
+            .agreed()
+            .filter(|it| decision.agreed().is_none_or(|plan| worth(it) > worth(plan)))?;
+        Some(Alternative {
+            exclude: blamed.iter().map(|&node| job.name(node).into()).collect(),
+            more_nodes: 0,
+            transport: better.transport,
+            rails: better.nodes[0].rails.len(),
+            rail_rate: better.rail_rate,
+        })
+    })
+}

@@ -1,0 +1,180 @@
+//! Sorts ports into rate classes, so that storage and management ports stay apart from compute
+//! rails while a compute port that trained low stays among them.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use itertools::Itertools;
+use railcheck_model::Rate;
+
+use super::{
+    Member, Rail,
+    ports::Ports,
+    rails::{line_up, sort_by_position},
+};
+use crate::{job::Job, tally};
+
+/// The ports of one network that serve one rate class.
+pub(super) struct Bundle<'a> {
+    /// How many rails at least half the nodes have.
+    pub(super) expected: usize,
+    pub(super) by_node: Vec<Vec<Member<'a>>>,
+}
+
+impl Bundle<'_> {
+    fn nodes_with(&self, rails: usize) -> impl Iterator<Item = bool> {
+        self.by_node.iter().map(move |own| own.len() >= rails)
+    }
+
+    pub(super) fn node_count(&self) -> usize {
+        self.nodes_with(1).filter(|&it| it).count()
+    }
+}
+
+pub(super) struct Class<'a> {
+    pub(super) rate: Rate,
+    pub(super) bundles: Vec<Bundle<'a>>,
+}
+
+impl<'a> Class<'a> {
+    /// The fastest first. Where no rail is expected, one empty class stands for the ports there are.
+    pub(super) fn all(job: &Job, ports: &Ports<'a>) -> Vec<Self> {
+        let mut networks: BTreeMap<u32, Vec<(usize, &Member<'a>)>> = BTreeMap::new();
+        for (node, _, member) in ports.working() {
+            if let Some(network) = member.network {
+                networks.entry(network).or_default().push((node, member));
+            }
+        }
+        let mut classes: BTreeMap<Rate, Vec<Bundle>> = BTreeMap::new();
+        for members in networks
+            .values()
+            .filter(|it| job.is_at_least_half(it.iter().map(|it| it.0).dedup().count()))
+        {
+            for (rate, bundle) in bundles(job, members) {
+                classes.entry(rate).or_default().push(bundle);
+            }
+        }
+        if classes.is_empty() {
+            classes.insert(
+                ports.members.iter().map(Member::rate).max().unwrap_or_default(),
+                Vec::new(),
+            );
+        }
+        classes.into_iter().rev().map(|(rate, bundles)| Self { rate, bundles }).collect()
+    }
+
+    pub(super) fn expected(&self) -> usize {
+        self.bundles.iter().map(|it| it.expected).sum()
+    }
+
+    pub(super) fn held_by(&self, node: usize) -> impl Iterator<Item = &Member<'a>> {
+        self.bundles.iter().flat_map(move |it| &it.by_node[node])
+    }
+
+    pub(super) fn lacks(&self, node: usize) -> usize {
+        self.bundles.iter().map(|it| it.expected.saturating_sub(it.by_node[node].len())).sum()
+    }
+
+    pub(super) fn shared_rails(&self) -> Vec<Rail<'a>> {
+        let mut rails = self.bundles.iter().flat_map(|it| line_up(&it.by_node)).collect_vec();
+        sort_by_position(&mut rails);
+        rails
+    }
+
+    /// Takes rails, the most widely held first, for as long as a majority holds them all.
+    pub(super) fn of_majority(&self, job: &Job) -> usize {
+        let rails = self
+            .bundles
+            .iter()
+            .flat_map(|it| (1..=it.expected).map(|rails| it.nodes_with(rails).collect_vec()));
+        let count = |holders: &[bool]| holders.iter().filter(|&&it| it).count();
+        let mut holders = vec![true; job.size()];
+        let widest_first = rails.sorted_by_cached_key(|it| Reverse(count(it)));
+        widest_first
+            .take_while(|rail| {
+                holders.iter_mut().zip(rail).for_each(|(holds_all, holds)| *holds_all &= holds);
+                job.is_majority(count(&holders))
+            })
+            .count()
+    }
+
+    /// The rails that would be whole if the lacking nodes' stray ports turned out to connect.
+    pub(super) fn guesses(&self, job: &Job, ports: &Ports<'a>) -> Vec<Rail<'a>> {
+        let is_stray = |node: usize, it: &Member| {
+            let is_held =
+                |bundle: &Bundle| bundle.by_node[node].iter().any(|held| held.order == it.order);
+            let is_placed = self
+                .bundles
+                .iter()
+                .any(|bundle| is_held(bundle) && job.is_majority(bundle.node_count()));
+            it.fault.is_none() && it.rate() == self.rate && !is_placed
+        };
+        let Some(bundle) = self.bundles.iter().find(|it| it.nodes_with(it.expected).any(|it| !it))
+        else {
+            return Vec::new();
+        };
+        let filled = |node: usize| {
+            let mut own = bundle.by_node[node].clone();
+            let wanted = bundle.expected.saturating_sub(own.len());
+            let strays =
+                ports.of(node).iter().take_while(|_| wanted > 0).filter(|it| is_stray(node, it));
+            let strays = strays
+                .filter(|it| own.iter().all(|held| held.order != it.order))
+                .take(wanted)
+                .collect_vec();
+            own.extend(strays);
+            own
+        };
+        let rails = line_up(&job.all().map(filled).collect_vec());
+        rails.into_iter().filter(|rail| !rail.iter().map(|it| it.network).all_equal()).collect()
+    }
+}
+
+/// The rate of each rail that is expected on one network: that of most nodes' fastest port, of
+/// their second fastest, and so on.
+fn profile(job: &Job, members: &[(usize, &Member)]) -> BTreeMap<Rate, usize> {
+    let mut ranks: Vec<Vec<Rate>> = Vec::new();
+    for own in members.chunk_by(|a, b| a.0 == b.0) {
+        ranks.resize_with(ranks.len().max(own.len()), Vec::new);
+        let rates = own.iter().map(|(_, it)| it.rate()).sorted_unstable_by_key(|&it| Reverse(it));
+        ranks.iter_mut().zip(rates).for_each(|(rank, rate)| rank.push(rate));
+    }
+    let expected = ranks.into_iter().filter(|rank| job.is_at_least_half(rank.len()));
+    tally::counts(expected.filter_map(tally::commonest))
+}
+
+fn bundles<'a>(job: &Job, members: &[(usize, &Member<'a>)]) -> Vec<(Rate, Bundle<'a>)> {
+    let empty =
+        |(rate, expected)| (rate, Bundle { expected, by_node: vec![Vec::new(); job.size()] });
+    let mut bundles = profile(job, members).into_iter().rev().map(empty).collect_vec();
+    let mut off_rate = Vec::new();
+    for &(node, member) in members {
+        match bundles.iter_mut().find(|(rate, _)| *rate == member.rate()) {
+            Some((_, bundle)) => bundle.by_node[node].push(*member),
+            None => off_rate.push((node, *member)),
+        }
+    }
+    let mut off_rate = off_rate.into_iter().into_group_map();
+    let usual = bundles
+        .iter()
+        .map(|(_, it)| tally::counts(it.by_node.iter().flatten().map(Member::position)))
+        .collect_vec();
+    for node in job.all() {
+        let mut spare = off_rate.remove(&node).unwrap_or_default();
+        if bundles.iter().all(|(_, it)| it.by_node[node].len() >= it.expected) {
+            continue;
+        }
+        // A port that trained down to the storage rate shows as one storage port too many.
+        let holders = |class: usize, it: &Member| usual[class].get(&it.position()).copied();
+        for (class, (_, bundle)) in bundles.iter_mut().enumerate() {
+            let own = &mut bundle.by_node[node];
+            own.sort_by_key(|it| Reverse(holders(class, it)));
+            spare.extend(own.drain(bundle.expected.min(own.len())..));
+        }
+        for (class, (_, bundle)) in bundles.iter_mut().enumerate() {
+            spare.sort_by_key(|it| Reverse((holders(class, it), it.rate())));
+            let own = &mut bundle.by_node[node];
+            own.extend(spare.drain(..(bundle.expected - own.len()).min(spare.len())));
+        }
+    }
+    bundles
+}

@@ -1,0 +1,163 @@
+//! A GID for each RoCE port, all of one version and address family, and the networks they lead to.
+
+use std::cmp::Reverse;
+
+use ipnet::IpNet;
+use itertools::Itertools;
+use railcheck_model::{Gid, GidType, Interface, Inventory};
+
+use super::ports::{Fault, Member, Ports};
+use crate::{
+    ip::{Attachment, Routing, find_networks, is_ipv6_link_local},
+    job::Job,
+    libraries,
+    scope::Scope,
+    tally,
+};
+
+/// A GID's version, and whether it is IPv6.
+type Flavour = (GidType, bool);
+
+const FLAVOURS: [Flavour; 4] =
+    [(GidType::V2, false), (GidType::V2, true), (GidType::V1, false), (GidType::V1, true)];
+
+fn flavour(gid: &Gid) -> Flavour {
+    (gid.kind, gid.address().is_ipv6())
+}
+
+pub(super) fn is_routable(gid: &Gid) -> bool {
+    !is_ipv6_link_local(gid.address()) && !gid.address().is_unspecified()
+}
+
+/// Where a GID's address is configured. A container's table also shows its host's GIDs.
+pub(super) fn home<'a>(node: &'a Inventory, gid: &Gid) -> Option<(&'a Interface, &'a IpNet)> {
+    let address = gid.address();
+    let named = node
+        .interfaces
+        .iter()
+        .filter(|it| it.up && gid.interface.as_ref().is_none_or(|name| *name == it.name));
+    named.filter_map(|it| Some((it, it.addresses.iter().find(|it| it.addr() == address)?))).next()
+}
+
+/// One GID that one port could use.
+struct Choice<'a> {
+    member: usize,
+    gid: &'a Gid,
+    is_asked_for: bool,
+}
+
+/// What every port would get under one flavour.
+struct Labelling<'a> {
+    members: Vec<Member<'a>>,
+    /// The bandwidth on networks that join all nodes, then on those that join at least half.
+    worth: (u64, u64),
+    is_flawless: bool,
+}
+
+pub(super) fn label<'a>(job: &Job<'a>, scope: &Scope, ports: &mut Ports<'a>) {
+    let mut asked_for = vec![None; ports.members.len()];
+    for (node, at, member) in ports.working() {
+        let index = libraries::gid_asked_for(job, node, member.port);
+        asked_for[at] = index.and_then(|index| {
+            member.port.gids.iter().find(|it| it.index == index && is_routable(it))
+        });
+    }
+    let asked = tally::counts(asked_for.iter().flatten().map(|it| flavour(it)));
+    let working = ports.working().count();
+    let is_asked_for = |it: &Flavour| asked.get(it).is_some_and(|&count| count * 2 > working);
+
+    let mut best: Option<Labelling> = None;
+    for flavour in FLAVOURS.into_iter().sorted_by_key(|it| !is_asked_for(it)) {
+        let Some(labelling) = label_with(job, scope, ports, flavour, &asked_for)
+            .filter(|it| best.as_ref().is_none_or(|best| it.worth > best.worth))
+        else {
+            continue;
+        };
+        if best.insert(labelling).is_flawless {
+            break;
+        }
+    }
+    if let Some(best) = best {
+        ports.members = best.members;
+    }
+    let mut faults = Vec::new();
+    for (node, at, member) in ports.working().filter(|(.., it)| it.gid.is_none()) {
+        let mut own = member.port.gids.iter().filter(|it| is_routable(it)).peekable();
+        let fault = if own.peek().is_none() { Fault::Unaddressed } else { Fault::NoFittingGid };
+        let is_excluded = own.any(|gid| {
+            home(job.nodes[node], gid)
+                .is_some_and(|(it, _)| !scope.allows_gid(&it.name, gid.address()))
+        });
+        faults.push((at, if is_excluded { Fault::Excluded } else { fault }));
+    }
+    for (at, fault) in faults {
+        ports.members[at].fault = Some(fault);
+    }
+    ports.relabel_as_probed(job);
+}
+
+/// `None` if no port has a GID of this flavour.
+fn label_with<'a>(
+    job: &Job<'a>,
+    scope: &Scope,
+    ports: &Ports<'a>,
+    wanted: Flavour,
+    asked_for: &[Option<&Gid>],
+) -> Option<Labelling<'a>> {
+    let (mut attachments, mut choices) = (Vec::new(), Vec::new());
+    for (node, at, member) in ports.working() {
+        for gid in member.port.gids.iter().filter(|it| flavour(it) == wanted && is_routable(it)) {
+            if let Some((interface, address)) = home(job.nodes[node], gid)
+                .filter(|(it, _)| scope.allows_gid(&it.name, gid.address()))
+            {
+                attachments.push(Attachment { node, interface, address });
+                choices.push(Choice { member: at, gid, is_asked_for: asked_for[at] == Some(gid) });
+            }
+        }
+    }
+    if choices.is_empty() {
+        return None;
+    }
+    let routing = if wanted.0 == GidType::V2 { Routing::BySource } else { Routing::Off };
+    let mut groups = find_networks(job, &attachments, routing);
+    // Of networks that reach as far, the one that the user chose, then the one that libraries would.
+    groups.sort_by_cached_key(|group| {
+        let choices = || group.members.iter().map(|&it| &choices[it]);
+        let ports = choices().map(|it| it.member).dedup().count();
+        let asked_for = choices().filter(|it| it.is_asked_for).count();
+        (
+            Reverse((group.nodes, asked_for * 2 > ports, ports)),
+            choices().map(|it| usize::from(it.gid.index)).sum::<usize>(),
+        )
+    });
+
+    let mut members = ports.members.clone();
+    let mut settle = |candidates: &[usize], network: Option<u32>| {
+        let by_port = candidates.chunk_by(|&a, &b| choices[a].member == choices[b].member);
+        let best = by_port.filter_map(|own| {
+            own.iter().copied().min_by_key(|&it| (!choices[it].is_asked_for, choices[it].gid.index))
+        });
+        let mut bandwidth = 0;
+        for (choice, attachment) in best.map(|it| (&choices[it], attachments[it])) {
+            let member = &mut members[choice.member];
+            if member.gid.is_none() {
+                member.gid = Some((choice.gid, attachment.interface, attachment.address));
+                member.network = network;
+                bandwidth += u64::from(member.rate().mbps.max(1));
+            }
+        }
+        bandwidth
+    };
+    let mut worth = (0, 0);
+    for (group, network) in groups.iter().zip(0..) {
+        let bandwidth = settle(&group.members, Some(network));
+        worth.0 += if group.nodes == job.size() { bandwidth } else { 0 };
+        worth.1 += if job.is_at_least_half(group.nodes) { bandwidth } else { 0 };
+    }
+    settle(&(0..choices.len()).collect_vec(), None);
+    // Another flavour can only do better for a port that this one leaves off every wide network.
+    let is_wide = |network: u32| job.is_at_least_half(groups[network as usize].nodes);
+    let is_flawless =
+        members.iter().all(|it| it.fault.is_some() || it.network.is_some_and(is_wide));
+    Some(Labelling { members, worth, is_flawless })
+}

@@ -1,0 +1,111 @@
+//! What has been seen on each path, over all passes.
+
+use railcheck_model::probe::{End, Observation, Probe, ProbeResult};
+use rustc_hash::FxHashMap;
+
+/// Names an endpoint of a node within a [`Record`].
+pub(super) type EndId = usize;
+
+/// A set of passes, one bit each.
+pub(super) type Passes = u8;
+
+pub(super) struct Path {
+    pub(super) ends: [EndId; 2],
+    pub(super) passed_in: Passes,
+    pub(super) failed_in: Passes,
+    /// What each end saw the last time that the test could be made, if it ever could.
+    pub(super) seen: [Observation; 2],
+}
+
+impl Path {
+    /// One pass outweighs any number of timeouts.
+    pub(super) fn works(&self) -> bool {
+        self.passed_in != 0
+    }
+
+    pub(super) fn fails(&self) -> bool {
+        !self.works() && self.failed_in != 0
+    }
+
+    /// A busy node or lost packets look just the same.
+    pub(super) fn only_timed_out(&self) -> bool {
+        self.seen.iter().all(|it| matches!(it, Observation::TimedOut) || is_pass(it))
+    }
+}
+
+pub(super) fn is_pass(seen: &Observation) -> bool {
+    matches!(seen, Observation::Passed | Observation::Detoured(_))
+}
+
+#[derive(Default)]
+pub(super) struct Record {
+    ids: FxHashMap<End, EndId>,
+    ends: Vec<End>,
+    paths: Vec<Path>,
+    /// For each end, its paths.
+    touching: Vec<Vec<usize>>,
+    pub(super) passes: usize,
+}
+
+impl Record {
+    pub(super) fn intern(&mut self, end: End) -> EndId {
+        *self.ids.entry(end).or_insert_with_key(|end| {
+            self.ends.push(end.clone());
+            self.touching.push(Vec::new());
+            self.ends.len() - 1
+        })
+    }
+
+    pub(super) fn end(&self, id: EndId) -> &End {
+        &self.ends[id]
+    }
+
+    pub(super) fn probe(&self, (a, b): (EndId, EndId)) -> Probe {
+        Probe { ends: [self.ends[a].clone(), self.ends[b].clone()] }
+    }
+
+    pub(super) fn paths_of(&self, end: EndId) -> impl Iterator<Item = &Path> {
+        self.touching[end].iter().map(|&it| &self.paths[it])
+    }
+
+    pub(super) fn path(&self, a: EndId, b: EndId) -> Option<&Path> {
+        self.find(a, b).map(|it| &self.paths[it])
+    }
+
+    fn find(&self, a: EndId, b: EndId) -> Option<usize> {
+        self.touching[a].iter().copied().find(|&it| self.paths[it].ends.contains(&b))
+    }
+
+    pub(super) fn absorb(&mut self, results: &[ProbeResult]) {
+        let pass: Passes = 1 << self.passes;
+        self.passes += 1;
+        for result in results {
+            let [Some(&a), Some(&b)] = result.probe.ends.each_ref().map(|it| self.ids.get(it))
+            else {
+                continue;
+            };
+            let mut seen = result.seen.clone();
+            if a > b {
+                seen.reverse();
+            }
+            let at = self.find(a, b).unwrap_or_else(|| {
+                [a, b].into_iter().for_each(|end| self.touching[end].push(self.paths.len()));
+                self.paths.push(Path {
+                    ends: [a.min(b), a.max(b)],
+                    passed_in: 0,
+                    failed_in: 0,
+                    seen: seen.clone(),
+                });
+                self.paths.len() - 1
+            });
+            let path = &mut self.paths[at];
+            // If one end could not take part, what the other saw means nothing.
+            if seen.iter().any(|it| matches!(it, Observation::NotRun(_))) {
+                continue;
+            }
+            *(if seen.iter().all(is_pass) { &mut path.passed_in } else { &mut path.failed_in }) |=
+                pass;
+            path.seen = seen;
+        }
+    }
+}
