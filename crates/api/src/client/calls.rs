@@ -1,0 +1,154 @@
+//! The calls themselves.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::{Stream, StreamExt, stream};
+use railcheck_model::Outcome;
+use tokio::{
+    sync::{Mutex, mpsc},
+    time::Instant,
+};
+use tonic::Streaming;
+
+use super::{Client, Error, Fault};
+use crate::{
+    convert::{Wire, field},
+    history::{PastRound, RoundQuery, RoundSummary},
+    pb::{self, get_round_response},
+    protocol::{Check, FromAgent, FromMember, Hello, Joining, ToAgent, ToMember},
+};
+
+/// A two-way stream. Dropping it gives up the place that it holds.
+pub struct Conversation<Out, In> {
+    outbox: mpsc::UnboundedSender<Out>,
+    inbox: stream::BoxStream<'static, Result<In, Fault>>,
+}
+
+impl<Out, In: Send + 'static> Conversation<Out, In> {
+    fn new<W: 'static>(outbox: mpsc::UnboundedSender<Out>, responses: Streaming<W>) -> Self
+    where
+        Option<In>: Wire<W>,
+    {
+        let read = |wire| -> Result<Option<In>, Fault> { Ok(Wire::read(wire?)?) };
+        let inbox = responses.filter_map(move |wire: Result<W, tonic::Status>| {
+            std::future::ready(read(wire).transpose())
+        });
+        Self { outbox, inbox: inbox.boxed() }
+    }
+
+    /// A broken stream shows in [`Self::receive`].
+    pub fn send(&self, message: Out) {
+        let _ = self.outbox.send(message);
+    }
+
+    /// Safe to cancel.
+    pub async fn receive(&mut self) -> Result<In, Fault> {
+        let ended = || Err(Fault::Passing("the coordinator ended the call".into()));
+        self.inbox.next().await.unwrap_or_else(ended)
+    }
+}
+
+fn outbox<Out: Wire<W> + Send, W>() -> (mpsc::UnboundedSender<Out>, impl Stream<Item = W> + Send) {
+    let (outbox, mut sent) = mpsc::unbounded_channel::<Out>();
+    (outbox, stream::poll_fn(move |context| sent.poll_recv(context)).map(|it| it.write()))
+}
+
+/// A place in a round.
+pub struct Joined {
+    pub conversation: Conversation<FromMember, ToMember>,
+    /// `Seated`, or the verdict of a round that has closed.
+    pub first: ToMember,
+}
+
+impl Client {
+    /// Waits for at most the check's own timeout.
+    pub async fn check(&self, check: &Check) -> Result<Outcome, Error> {
+        let deadline = Instant::now() + check.timeout;
+        self.race(deadline, |mut stub| async move {
+            let request = Check { timeout: time_left(deadline), ..check.clone() }.write();
+            let response = stub.check(self.request(request).await?).await?.into_inner();
+            Ok(field("outcome", response.outcome)?)
+        })
+        .await
+    }
+
+    /// Takes a place in a round, trying until `give_up`. The node waits until `deadline`.
+    /// Sets `counted` once a coordinator may have counted the node.
+    pub async fn join(
+        &self,
+        joining: &Joining,
+        give_up: Instant,
+        deadline: Instant,
+        counted: &AtomicBool,
+    ) -> Result<Joined, Error> {
+        // Two addresses may lead to one coordinator, where a second join would unseat the first.
+        let one_at_a_time = &Mutex::new(());
+        let began = Instant::now();
+        self.race(give_up, |mut stub| async move {
+            let (outbox, requests) = outbox::<_, pb::JoinRequest>();
+            // Only a live leader that admits this caller answers, and nothing is sent until then.
+            let responses = stub.join(self.request(requests).await?).await?.into_inner();
+            let mut conversation = Conversation::new(outbox, responses);
+            let turn = tokio::time::timeout(super::STAGGER * 20, one_at_a_time.lock()).await;
+            let inventory_age = joining.inventory_age + began.elapsed();
+            let joining =
+                Joining { timeout: time_left(deadline), inventory_age, ..joining.clone() };
+            let counted_before = counted.swap(true, Ordering::Relaxed);
+            conversation.send(FromMember::Join(Box::new(joining)));
+            let first = conversation.receive().await;
+            if turn.is_ok() && matches!(first, Err(Fault::Final(_))) {
+                counted.store(counted_before, Ordering::Relaxed);
+            }
+            Ok(Joined { first: first?, conversation })
+        })
+        .await
+    }
+
+    /// Registers an agent, and gives the coordinator's first message.
+    pub async fn attend(
+        &self,
+        hello: &impl Fn() -> Hello,
+        give_up: Instant,
+    ) -> Result<(Conversation<FromAgent, ToAgent>, ToAgent), Error> {
+        self.race(give_up, |mut stub| async move {
+            let (outbox, requests) = outbox::<_, pb::AttendRequest>();
+            let responses = stub.attend(self.request(requests).await?).await?.into_inner();
+            let mut conversation = Conversation::new(outbox, responses);
+            conversation.send(FromAgent::Hello(Box::new(hello())));
+            let first = conversation.receive().await?;
+            Ok((conversation, first))
+        })
+        .await
+    }
+
+    pub async fn rounds(&self, limit: u32, deadline: Instant) -> Result<Vec<RoundSummary>, Error> {
+        self.race(deadline, |mut stub| async move {
+            let request = self.request(pb::ListRoundsRequest { limit }).await?;
+            Ok(field("rounds", stub.list_rounds(request).await?.into_inner().rounds)?)
+        })
+        .await
+    }
+
+    pub async fn round(&self, query: &RoundQuery, deadline: Instant) -> Result<PastRound, Error> {
+        use get_round_response::Message;
+        self.race(deadline, |mut stub| async move {
+            let request: pb::GetRoundRequest = query.write();
+            let mut responses = stub.get_round(self.request(request).await?).await?.into_inner();
+            let (mut outcome, mut inventories) = (None, Vec::new());
+            while let Some(response) = responses.message().await? {
+                match response.message {
+                    Some(Message::Outcome(wire)) => outcome = Some(wire),
+                    Some(Message::Inventory(wire)) => inventories.push(field("inventory", wire)?),
+                    None => {}
+                }
+            }
+            Ok(PastRound { outcome: field("outcome", outcome)?, inventories })
+        })
+        .await
+    }
+}
+
+/// Never zero, which on the wire asks for the default.
+fn time_left(deadline: Instant) -> std::time::Duration {
+    (deadline - Instant::now()).max(std::time::Duration::from_millis(1))
+}

@@ -1,0 +1,55 @@
+use std::{net::IpAddr, sync::Arc};
+
+use railcheck_model::{
+    Arp, Byteps, Context, Device, FORMAT, Gap, Gid, GidType, Interface, InterfaceKind, Invalid,
+    Inventory, Libfabric, Link, Nccl, OpenMpi, Pkey, Port, PortState, Release, Route, Ucx,
+};
+
+use super::{Wire, empty_if_absent, present, same_fields, same_words};
+use crate::pb;
+
+same_fields!(Inventory as pb::Inventory { node, interfaces, routes, rdma, gaps, context }
+    and { format: FORMAT }
+    then |inventory: Inventory| inventory.validate().map(|()| inventory));
+present!(Arc<Inventory> as pb::Inventory);
+
+same_fields!(Interface as pb::Interface { name, kind, up, mtu, speed_mbps, addresses, arp });
+same_words!(
+    InterfaceKind { Ethernet, Ipoib, Bond, Vlan, Macvlan, Bridge, Veth, Tunnel, Loopback, Other },
+    _ => Other
+);
+same_fields!(Arp as pb::Arp { ignore, announce, filter });
+same_fields!(Route as pb::Route { to, interface, via, metric, from = source });
+
+same_fields!(Device as pb::Device { name, driver, pci, pci_id, gpu, unusable, ports });
+same_fields!(Port as pb::Port {
+    port, link, state, physical, rate = rate_mbps, mtu, lid, sm_lid, interface, pkeys, gids
+});
+same_words!(Link { Infiniband, Roce, Iwarp, Efa, Slingshot, Omnipath, Other }, _ => Other);
+same_words!(PortState { Active, Down, Init, Armed, Other }, _ => Other);
+same_fields!(Pkey as pb::Pkey { index, key });
+same_fields!(Gid as pb::Gid { index, gid, kind = r#type, interface });
+same_words!(GidType { Ib, V1, V2, Other }, _ => Other);
+same_fields!(Gap as pb::Gap { what, why });
+
+same_fields!(Context as pb::Context {
+    env, memlock_bytes, hostname_addresses, peer_memory,
+    nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps,
+});
+empty_if_absent!(Context);
+same_fields!(Nccl as pb::Nccl { version, path, rccl, plugin, conf });
+same_fields!(Ucx as pb::Ucx { version, path, verbs, transports, conf });
+same_fields!(OpenMpi as pb::OpenMpi { version, components, conf });
+same_fields!(Libfabric as pb::Libfabric { version, providers });
+same_fields!(Release as pb::Installed { version });
+same_fields!(Byteps as pb::Byteps { rdma });
+
+impl Wire<pb::Addresses> for Vec<IpAddr> {
+    fn write(&self) -> pb::Addresses {
+        pb::Addresses { addresses: Wire::write(self) }
+    }
+
+    fn read(wire: pb::Addresses) -> Result<Self, Invalid> {
+        Wire::read(wire.addresses)
+    }
+}

@@ -1,0 +1,76 @@
+use railcheck_model::{
+    Alternative, Code, Control, Coverage, Evidence, FORMAT, Finding, Head, Invalid, Library,
+    LibraryShare, NodePlan, Outcome, Plan, Policy, ProbeMode, RailPort, Severity, Transport,
+    TransportPolicy, Verdict,
+};
+
+use super::{Wire, empty_if_absent, invalid, same_fields, same_words, within};
+use crate::{pb, protocol::limits};
+
+same_fields!(Policy as pb::Policy {
+    transport, min_rails, libs, lib_versions, include, exclude, deny, allow, probe
+} then |policy: Policy| {
+    if policy.include.len() + policy.exclude.len() > limits::SELECTORS {
+        return Err(invalid(format!("includes and excludes over {} things", limits::SELECTORS)));
+    }
+    Ok(policy)
+});
+empty_if_absent!(Policy);
+same_words!(TransportPolicy { Auto, Any, Rdma, Infiniband, Roce, Tcp }, 0 => Auto);
+same_words!(ProbeMode { Auto, Full, Off }, 0 => Auto);
+
+same_fields!(Outcome as pb::Outcome {
+    verdict, version, policy, job, round, node_count, findings, alternative, plan
+} and { format: FORMAT } then |outcome: Outcome| {
+    if outcome.plan.is_some() != (outcome.verdict == Verdict::Agreed) {
+        return Err(within("plan", invalid("must be present exactly when agreed")));
+    }
+    Ok(outcome)
+});
+same_words!(Verdict { Agreed, Refused });
+same_fields!(Finding as pb::Finding {
+    code, severity, nodes, more_nodes, message, evidence, remedy
+});
+same_words!(Severity { Error, Warning, Info }, _ => Info);
+same_fields!(Alternative as pb::Alternative {
+    exclude, more_nodes, transport, rails, rail_rate = rail_mbps
+});
+same_fields!(Plan as pb::Plan {
+    transport, rail_rate = rail_mbps, control_rate = control_mbps, evidence, coverage, digest,
+    libraries, head, nodes, launcher_env,
+});
+same_words!(Transport { Infiniband, Roce, Efa, Slingshot, Omnipath, Tcp, Local });
+same_words!(Evidence { Inferred, Probed }, _ => Inferred);
+same_words!(Coverage { Sampled, AllPairs }, _ => Sampled);
+same_fields!(LibraryShare as pb::LibraryShare { transport, rails });
+same_fields!(Head as pb::Head { node, address });
+same_fields!(NodePlan as pb::NodePlan { name, control, rails, env, unset });
+same_fields!(Control as pb::Control { interface, address });
+same_fields!(RailPort as pb::RailPort { device, port, gid_index });
+
+/// An outcome from a coordinator, which may be newer. Words that this build does not know must
+/// not fail one node after its peers have started, so they are left out.
+impl Wire<Option<pb::Outcome>> for Outcome {
+    fn write(&self) -> Option<pb::Outcome> {
+        Some(Wire::write(self))
+    }
+
+    fn read(wire: Option<pb::Outcome>) -> Result<Self, Invalid> {
+        let mut outcome = wire.ok_or_else(|| invalid("is missing"))?;
+        outcome.findings.retain_mut(keep_finding);
+        if let Some(plan) = &mut outcome.plan {
+            plan.libraries.retain(|name, _| name.parse::<Library>().is_ok());
+        }
+        Wire::read(outcome)
+    }
+}
+
+/// An error stays under a general code, since a refusal must give its cause.
+fn keep_finding(finding: &mut pb::Finding) -> bool {
+    if finding.code.parse::<Code>().is_ok() {
+        return true;
+    }
+    finding.message = format!("{} ({})", finding.message, finding.code);
+    finding.code = Code::PlanWithheld.to_string();
+    finding.severity() == pb::Severity::Error
+}

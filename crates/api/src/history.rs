@@ -1,0 +1,46 @@
+//! Past rounds, as callers ask for them.
+
+use std::time::Duration;
+
+use railcheck_model::{Inventory, Outcome, Text, Transport, Verdict};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum RoundKind {
+    Join,
+    Check,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RoundSummary {
+    pub principal: Text,
+    pub job: Text,
+    pub kind: RoundKind,
+    pub round: u64,
+    /// Since the Unix epoch.
+    pub decided_at: Duration,
+    pub verdict: Verdict,
+    pub node_count: usize,
+    pub transport: Option<Transport>,
+    pub codes: Vec<Text>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RoundQuery {
+    pub job: Text,
+    pub round: Option<u64>,
+    pub principal: Option<Text>,
+    pub with_inventories: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PastRound {
+    pub outcome: Outcome,
+    pub inventories: Vec<Inventory>,
+}
+
+impl RoundSummary {
+    /// Whether the round is of this principal and this job, where they are given.
+    pub fn matches(&self, principal: &Option<Text>, job: &Option<Text>) -> bool {
+        principal.iter().all(|it| *it == self.principal) && job.iter().all(|it| *it == self.job)
+    }
+}
