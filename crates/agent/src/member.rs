@@ -1,0 +1,183 @@
+//! One node's part in a job's round.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use railcheck_api::{
+    client::{self, Client, Conversation, Fault, Joined},
+    protocol::{FromMember, Joining, NodeVerdict, Nonce, Progress, ToMember},
+};
+use railcheck_model::{Policy, Text, variables};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use crate::{Source, jitter, responder::Responder};
+
+/// The longest that a node with its verdict is held up for the sake of the others.
+const COURTESY: Duration = Duration::from_secs(2);
+
+/// What a node says of itself and its job. The .proto's `Joining` documents the fields.
+#[derive(Debug, Clone, Default)]
+pub struct Membership {
+    pub job: Text,
+    pub nonce: Nonce,
+    pub node_count: Option<u32>,
+    pub node_rank: Option<u32>,
+    pub world_size: Option<u32>,
+    pub local_size: Option<u32>,
+    pub nodes: Option<Text>,
+    pub policy: Policy,
+    pub report_only: bool,
+    pub timeout: Duration,
+    pub probe_timeout: Duration,
+    /// How long to try for a coordinator that has never counted this node, if less than `timeout`.
+    pub connect_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Event {
+    /// With what a latecomer missed.
+    Seated {
+        round: u64,
+        note: Option<Text>,
+    },
+    Progress(Progress),
+    Reconnecting(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    /// No round has counted this node, so no peer can have started on its word.
+    #[error(transparent)]
+    NotJoined(client::Error),
+    /// Its peers may have a verdict that this node lacks.
+    #[error("this node joined, but got no verdict: {0}")]
+    Lost(String),
+    #[error("the coordinator's plan was rejected: {0}")]
+    BadPlan(String),
+}
+
+/// Tells the coordinator that the verdict has arrived.
+pub struct Receipt(Conversation<FromMember, ToMember>);
+
+impl Receipt {
+    /// With `wait_for_all`, also waits a moment for the other nodes. A launcher may end the whole
+    /// job, or an embedded coordinator, as soon as this process exits.
+    pub async fn acknowledge(mut self, wait_for_all: bool) {
+        self.0.send(FromMember::Acknowledge { wait_for_all });
+        let _ = timeout(COURTESY, async { while self.0.receive().await.is_ok() {} }).await;
+    }
+}
+
+/// Joins, and waits for the verdict through reconnects. Its variables have been checked.
+pub async fn join(
+    client: &Client,
+    source: &Arc<Source>,
+    membership: Membership,
+    mut tell: impl FnMut(Event),
+) -> Result<(NodeVerdict, Receipt), JoinError> {
+    let deadline = Instant::now() + membership.timeout;
+    let patience =
+        membership.connect_timeout.map_or(deadline, |it| deadline.min(Instant::now() + it));
+    let counted = AtomicBool::new(false);
+    let mut round = None;
+    let mut pause = Duration::from_millis(20);
+    loop {
+        let joining = membership.joining(source, round).await;
+        let give_up = if counted.load(Ordering::Relaxed) { deadline } else { patience };
+        let Joined { mut conversation, first } =
+            match client.join(&joining, give_up, deadline, &counted).await {
+                Ok(joined) => joined,
+                Err(error) if !counted.load(Ordering::Relaxed) => {
+                    return Err(JoinError::NotJoined(error));
+                }
+                Err(client::Error::Unreachable(_)) if Instant::now() < deadline => continue,
+                Err(error) => return Err(JoinError::Lost(error.to_string())),
+            };
+        let waiting = wait(&mut conversation, first, source, |event| {
+            if let Event::Seated { round: seated, .. } = event {
+                round = Some(seated);
+            }
+            tell(event);
+        });
+        let cause = match timeout_at(deadline, waiting).await {
+            Ok(Ok(verdict)) => {
+                check(&verdict, &joining.inventory.node).map_err(JoinError::BadPlan)?;
+                return Ok((verdict, Receipt(conversation)));
+            }
+            Ok(Err(Fault::Passing(cause))) => cause,
+            Ok(Err(fault)) => return Err(JoinError::Lost(fault.to_string())),
+            Err(_) => return Err(JoinError::Lost("the coordinator did not answer in time".into())),
+        };
+        client.hang_up();
+        tell(Event::Reconnecting(cause.clone()));
+        sleep_until(deadline.min(Instant::now() + jitter(pause))).await;
+        if Instant::now() >= deadline {
+            return Err(JoinError::Lost(cause));
+        }
+        pause = (pause * 2).min(Duration::from_secs(2));
+    }
+}
+
+async fn wait(
+    conversation: &mut Conversation<FromMember, ToMember>,
+    first: ToMember,
+    source: &Arc<Source>,
+    mut tell: impl FnMut(Event),
+) -> Result<NodeVerdict, Fault> {
+    let mut responder = Responder::new(source.clone());
+    let mut message = first;
+    loop {
+        match message {
+            ToMember::Seated { round, note } => tell(Event::Seated { round, note }),
+            ToMember::Progress(progress) => tell(Event::Progress(progress)),
+            ToMember::Request(request) => responder.accept(*request),
+            ToMember::Verdict(verdict) => {
+                responder.shut_down().await;
+                return Ok(*verdict);
+            }
+        }
+        message = loop {
+            tokio::select! {
+                biased;
+                message = conversation.receive() => break message?,
+                Some(answer) = responder.next_answer() => conversation.send(FromMember::Answer(answer)),
+            }
+        };
+    }
+}
+
+fn check(verdict: &NodeVerdict, node: &str) -> Result<(), String> {
+    match verdict.outcome.plan.as_ref().map(|plan| &plan.nodes[..]) {
+        None => Ok(()),
+        Some([own]) if own.name == node => variables::check_node(own).map_err(|it| it.to_string()),
+        Some(_) => Err(format!("it is not for {node} alone")),
+    }
+}
+
+impl Membership {
+    async fn joining(&self, source: &Source, round: Option<u64>) -> Joining {
+        let inventory_age = source.read_at().await.elapsed();
+        Joining {
+            job: self.job.clone(),
+            nonce: self.nonce,
+            round,
+            node_count: self.node_count,
+            node_rank: self.node_rank,
+            world_size: self.world_size,
+            local_size: self.local_size,
+            nodes: self.nodes.clone(),
+            policy: self.policy.clone(),
+            report_only: self.report_only,
+            timeout: self.timeout,
+            probe_timeout: self.probe_timeout,
+            inventory: source.latest().inventory,
+            inventory_age,
+            abilities: source.abilities(),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Takes connected nodes through the planner, and through whatever probes it asks for.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use railcheck_api::protocol::{Answered, Ask};
+use railcheck_model::{Head, Inventory, Outcome, Policy, ProbeMode};
+use railcheck_planner::Step;
+use tokio::{task::JoinError, time::Instant};
+
+use crate::{peer::Peer, probing::Session};
+
+pub(crate) struct Node {
+    pub(crate) inventory: Arc<Inventory>,
+    /// `None` once the node has failed to answer, so that it is not waited for twice.
+    pub(crate) peer: Option<Arc<Peer>>,
+    pub(crate) can_probe: bool,
+}
+
+pub(crate) struct Question<'a> {
+    pub(crate) policy: &'a Policy,
+    pub(crate) probe_timeout: Duration,
+    pub(crate) deadline: Instant,
+}
+
+pub(crate) fn will_probe(nodes: &[Node], policy: &Policy) -> bool {
+    policy.probe != ProbeMode::Off && nodes.len() > 1 && nodes.iter().all(|node| node.can_probe)
+}
+
+pub(crate) fn inventories(nodes: &[Node]) -> Vec<Arc<Inventory>> {
+    nodes.iter().map(|node| node.inventory.clone()).collect()
+}
+
+/// Has each node read its inventory again.
+pub(crate) async fn refresh(nodes: impl Iterator<Item = &mut Node>, deadline: Instant) {
+    join_all(nodes.map(|node| async move {
+        let Some(peer) = &node.peer else { return };
+        match peer.ask(0, Ask::Refresh, deadline).await {
+            Some(Answered::Refreshed(new)) if new.inventory.node == node.inventory.node => {
+                node.inventory = new.inventory;
+            }
+            _ => node.peer = None,
+        }
+    }))
+    .await;
+}
+
+/// The first of `nodes` becomes the plan's head. Fails only if the planner panics.
+pub(crate) async fn decide(
+    nodes: &mut [Node],
+    question: Question<'_>,
+) -> Result<Outcome, JoinError> {
+    let probes = will_probe(nodes, question.policy);
+    let head = nodes.first().map(|node| node.inventory.node.clone());
+    let input = Arc::new((inventories(nodes), question.policy.clone()));
+    let mut session = Session::new(nodes, question.probe_timeout, question.deadline);
+    let mut passes = Vec::new();
+    let mut outcome = loop {
+        let input = input.clone();
+        let planning = tokio::task::spawn_blocking(move || {
+            let (inventories, policy) = (Vec::from_iter(input.0.iter().map(|it| &**it)), &input.1);
+            match probes {
+                true => (railcheck_planner::next_step(&inventories, policy, &passes), passes),
+                false => {
+                    let outcome = railcheck_planner::plan(&inventories, policy);
+                    (Step::Decided(outcome.into()), passes)
+                }
+            }
+        });
+        let step;
+        (step, passes) = planning.await?;
+        match step {
+            Step::Decided(outcome) => break *outcome,
+            Step::Probe(probes) => passes.push(session.pass(probes).await),
+        }
+    };
+    if let Some((plan, node)) = outcome.plan.as_mut().zip(head) {
+        let control =
+            plan.nodes.iter().find(|it| it.name == node).and_then(|it| it.control.as_ref());
+        plan.head = control.map(|control| Head { node, address: control.address });
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,264 @@
+//! Connects the rendezvous state machine to streams, the clock and the store.
+
+mod verdict;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures_util::StreamExt;
+use railcheck_api::{
+    Status,
+    history::RoundKind,
+    protocol::{FromMember, Joining, Nonce, Progress, ToMember},
+    server::Inbox,
+};
+use railcheck_model::Text;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::AbortHandle,
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    JobKey, locked,
+    peer::{Outbox, Peer, next_id},
+    record::Issued,
+    rendezvous::{Action, Decision, Dismissal, Member, Rendezvous, StreamId},
+    store::{ROUNDS_RECALLED, Store},
+    time_to_decide,
+};
+
+/// How long past its own deadline a member may hold its stream.
+const OVERTIME: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Waiting,
+    Issued,
+    Acknowledged,
+}
+
+pub(crate) struct Desk {
+    state: Mutex<State>,
+    store: Arc<dyn Store>,
+    next_timer: watch::Sender<Option<Instant>>,
+    /// The furthest that any round has come. An embedded coordinator has only one.
+    pub(crate) stage: watch::Sender<Stage>,
+}
+
+struct State {
+    machine: Rendezvous,
+    streams: HashMap<StreamId, Stream>,
+    deciding: HashMap<JobKey, AbortHandle>,
+}
+
+struct Stream {
+    outbox: mpsc::Sender<ToMember>,
+    peer: Arc<Peer>,
+    delivery: Option<oneshot::Sender<(Arc<Issued>, Nonce)>>,
+    end: oneshot::Sender<Result<(), Dismissal>>,
+}
+
+/// A stream's place in the machine, given up when dropped.
+struct Place<'a> {
+    desk: &'a Arc<Desk>,
+    key: JobKey,
+    stream: StreamId,
+    nonce: Nonce,
+    peer: Arc<Peer>,
+}
+
+impl Desk {
+    pub(crate) fn start(machine: Rendezvous, store: Arc<dyn Store>) -> Arc<Self> {
+        let state =
+            Mutex::new(State { machine, streams: HashMap::new(), deciding: HashMap::new() });
+        let (next_timer, stage) = (watch::Sender::new(None), watch::Sender::new(Stage::Waiting));
+        let desk = Arc::new(Self { state, store, next_timer, stage });
+        tokio::spawn(Self::keep_time(Arc::downgrade(&desk), desk.next_timer.subscribe()));
+        desk
+    }
+
+    async fn keep_time(desk: std::sync::Weak<Self>, mut timers: watch::Receiver<Option<Instant>>) {
+        loop {
+            let next = *timers.borrow_and_update();
+            tokio::select! {
+                changed = timers.changed() => if changed.is_err() { return },
+                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {
+                    let Some(desk) = desk.upgrade() else { return };
+                    desk.update(|machine, now| machine.tick(now));
+                }
+            }
+        }
+    }
+
+    /// Serves one member until it has acknowledged its verdict, or has gone.
+    pub(crate) async fn attend(
+        self: &Arc<Self>,
+        principal: Text,
+        joining: Box<Joining>,
+        mut inbox: Inbox<FromMember>,
+        outbox: mpsc::Sender<ToMember>,
+    ) -> Result<(), Status> {
+        let ((end, mut ended), (delivery, mut delivered)) =
+            (oneshot::channel(), oneshot::channel());
+        let mut overdue = std::pin::pin!(tokio::time::sleep(joining.timeout + OVERTIME));
+        let peer = Peer::new(Outbox::Member(outbox.clone()));
+        let stream = Stream { outbox: outbox.clone(), peer, delivery: Some(delivery), end };
+        let place = self.seat(principal, joining, stream);
+        // A simple client sends its join and nothing more. That is not leaving.
+        let (mut has_verdict, mut is_mute) = (false, false);
+        while !(has_verdict && is_mute) {
+            tokio::select! {
+                biased;
+                Ok((issued, nonce)) = &mut delivered, if !delivered.is_terminated() => {
+                    let _ = outbox.try_send(ToMember::Verdict(issued.verdict_for(nonce).into()));
+                    has_verdict = true;
+                }
+                Ok(result) = &mut ended, if !ended.is_terminated() => return Ok(result?),
+                message = inbox.next(), if !is_mute => match message.transpose()? {
+                    None => {
+                        is_mute = true;
+                        place.peer.hang_up();
+                    }
+                    Some(message) => place.hear(message, has_verdict)?,
+                },
+                () = outbox.closed() => return Ok(()),
+                () = &mut overdue => return Err(Status::deadline_exceeded("time ran out")),
+            }
+        }
+        place.hear(FromMember::Acknowledge { wait_for_all: false }, has_verdict)
+    }
+
+    fn seat(self: &Arc<Self>, principal: Text, joining: Box<Joining>, entry: Stream) -> Place<'_> {
+        let key = JobKey { principal, job: joining.job.clone(), kind: RoundKind::Join };
+        let (stream, nonce, peer) = (next_id(), joining.nonce, entry.peer.clone());
+        locked(&self.state).streams.insert(stream, entry);
+        self.update(|machine, now| {
+            let deadline = now + time_to_decide(joining.timeout);
+            machine.join(&key, Member { stream, joining, arrived: now, deadline }, now);
+        });
+        Place { desk: self, key, stream, nonce, peer }
+    }
+
+    /// Gives the machine an event, and carries out what it asks for. Nothing here waits.
+    fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut Rendezvous, Instant) -> T) -> T {
+        let mut state = locked(&self.state);
+        let result = event(&mut state.machine, Instant::now());
+        for action in state.machine.take_actions() {
+            self.act(&mut state, action);
+        }
+        let next = state.machine.next_timer();
+        self.next_timer.send_if_modified(|timer| std::mem::replace(timer, next) != next);
+        result
+    }
+
+    fn act(self: &Arc<Self>, state: &mut State, action: Action) {
+        let send = |stream, message| {
+            state.streams.get(&stream).map(|it| it.outbox.try_send(message));
+        };
+        match action {
+            Action::Load(key) => drop(tokio::spawn(self.clone().load(key))),
+            Action::Seat { stream, round, note } => send(stream, ToMember::Seated { round, note }),
+            Action::Progress(streams, progress) => {
+                for (at, stream) in streams.into_iter().enumerate() {
+                    send(
+                        stream,
+                        ToMember::Progress(Progress { reports: at == 0, ..progress.clone() }),
+                    );
+                }
+            }
+            Action::Decide(decision) => {
+                let peer = |member: &Arc<Member>| {
+                    Some((member.stream, state.streams.get(&member.stream)?.peer.clone()))
+                };
+                let (key, peers) = (decision.key.clone(), decision.members.iter().filter_map(peer));
+                let peers = peers.collect();
+                let task = tokio::spawn(self.clone().decide(decision, peers));
+                state.deciding.insert(key, task.abort_handle());
+            }
+            Action::Abandon(key) => state.deciding.remove(&key).iter().for_each(AbortHandle::abort),
+            Action::Deliver { stream, nonce, issued } => {
+                self.reach(Stage::Issued);
+                let delivery = state.streams.get_mut(&stream).and_then(|it| it.delivery.take());
+                delivery.map(|delivery| delivery.send((issued, nonce)));
+            }
+            Action::End(stream, how) => {
+                state.streams.remove(&stream).map(|stream| stream.end.send(how));
+            }
+            Action::Settled => self.reach(Stage::Acknowledged),
+        }
+    }
+
+    fn reach(&self, stage: Stage) {
+        self.stage.send_if_modified(|now| std::mem::replace(now, stage.max(*now)) < stage);
+    }
+
+    async fn load(self: Arc<Self>, key: JobKey) {
+        let records = self.store.rounds(&key, u64::MAX, ROUNDS_RECALLED).await;
+        let closed = records.map(|all| all.into_iter().map(|it| Arc::new(it.into())).collect());
+        self.update(|machine, now| machine.loaded(&key, closed.map_err(Into::into), now));
+    }
+
+    async fn decide(self: Arc<Self>, decision: Decision, peers: HashMap<StreamId, Arc<Peer>>) {
+        let made = verdict::make(&decision, peers).await;
+        let Decision { key, ticket, .. } = &decision;
+        {
+            let mut state = locked(&self.state);
+            if !state.machine.close(key, *ticket) {
+                return;
+            }
+            state.deciding.remove(key);
+        }
+        let issued = async {
+            let (record, inventories) = made?;
+            self.store.commit(&record, &inventories).await?;
+            record.log();
+            Ok(Arc::new(record.into()))
+        };
+        let issued = issued.await.inspect_err(|why: &Dismissal| {
+            tracing::error!(job = key.job.as_str(), "no verdict was issued: {why}");
+        });
+        self.update(|machine, now| machine.committed(key, issued, now));
+    }
+}
+
+impl Place<'_> {
+    fn hear(&self, message: FromMember, has_verdict: bool) -> Result<(), Status> {
+        match message {
+            FromMember::Answer(answer) => self.peer.answered(answer),
+            FromMember::Acknowledge { wait_for_all } if has_verdict => {
+                self.desk.update(|it, _| {
+                    it.acknowledge(&self.key, self.stream, self.nonce, wait_for_all)
+                });
+            }
+            FromMember::Acknowledge { .. } => {
+                return Err(Status::invalid_argument("there is no verdict to acknowledge yet"));
+            }
+            FromMember::Join(_) => return Err(Status::invalid_argument("join may come only once")),
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        locked(&self.desk.state).streams.remove(&self.stream);
+        self.desk.update(|machine, now| machine.leave(&self.key, self.stream, self.nonce, now));
+        self.peer.hang_up();
+    }
+}
+
+impl From<Dismissal> for Status {
+    fn from(why: Dismissal) -> Self {
+        let message = why.to_string();
+        match why {
+            Dismissal::Replaced | Dismissal::Finished => Self::unavailable(message),
+            Dismissal::Missed(_) | Dismissal::PlannerFailed => Self::aborted(message),
+            Dismissal::TooManyJobs => Self::resource_exhausted(message),
+            Dismissal::Store(error) => error.into(),
+        }
+    }
+}

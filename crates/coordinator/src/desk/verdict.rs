@@ -1,0 +1,91 @@
+//! The verdict for the members of a round.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use itertools::Itertools;
+use railcheck_model::{Inventory, Outcome, hostlist};
+use tokio::time::Instant;
+
+use crate::{
+    LEASE, Record,
+    decide::{self, Node, Question},
+    peer::Peer,
+    refusal::{self, Attendance, refuse},
+    rendezvous::{Decision, Dismissal, Member, StreamId},
+};
+
+/// An older inventory is read again, which leaves the rest of a lease for the probes.
+const FRESH: Duration = LEASE.checked_div(3).expect("3 is not 0");
+const TIME_TO_REFRESH: Duration = Duration::from_secs(30);
+
+pub(super) async fn make(
+    decision: &Decision,
+    mut peers: HashMap<StreamId, Arc<Peer>>,
+) -> Result<(Record, Vec<Arc<Inventory>>), Dismissal> {
+    let mut members = decision.members.iter().map(|it| &**it).collect_vec();
+    members.sort_by_cached_key(|member| {
+        let joining = &member.joining;
+        (joining.node_rank.unwrap_or(u32::MAX), hostlist::sort_key(&joining.inventory.node))
+    });
+    // A machine that holds several places is one node to the planner.
+    let distinct = members.iter().copied().unique_by(|it| &it.joining.inventory.node).collect_vec();
+    let node = |member: &&Member| Node {
+        inventory: member.joining.inventory.clone(),
+        peer: peers.remove(&member.stream),
+        can_probe: member.joining.abilities.probes,
+    };
+    let mut nodes = distinct.iter().map(node).collect_vec();
+    let outcome = match roll_call(decision, &members) {
+        Some(refusal) => refusal,
+        None => plan(decision, &members, &distinct, &mut nodes).await?,
+    };
+    let seats = members.iter().map(|it| (it.joining.nonce, it.joining.inventory.node.clone()));
+    let record = Record::new(decision.key.clone(), decision.round, outcome, seats.collect());
+    Ok((record, decide::inventories(&nodes)))
+}
+
+fn roll_call(decision: &Decision, members: &[&Member]) -> Option<Outcome> {
+    let joinings = members.iter().map(|member| &*member.joining).collect_vec();
+    let attendance = Attendance::take(&joinings);
+    let mut findings = refusal::contradictions(&joinings, &attendance);
+    // A contradiction closes a round early, and the absent may only be on their way.
+    if findings.is_empty() || Instant::now() >= decision.deadline {
+        let notes = joinings.iter().filter_map(|joining| {
+            let node = &joining.inventory.node;
+            Some(format!("{node}  {}", decision.previous.as_ref()?.missed_by(node)?))
+        });
+        findings.extend(attendance.missing(notes));
+    }
+    let policy = &joinings.first()?.policy;
+    (!findings.is_empty()).then(|| refuse(policy, attendance.node_count(), findings))
+}
+
+/// `nodes` are those of `distinct`.
+async fn plan(
+    decision: &Decision,
+    members: &[&Member],
+    distinct: &[&Member],
+    nodes: &mut [Node],
+) -> Result<Outcome, Dismissal> {
+    let joinings = members.iter().map(|member| &*member.joining).collect_vec();
+    let policy = &joinings[0].policy;
+    let refusal = |finding| refuse(policy, distinct.len(), vec![finding]);
+    let is_older = |member: &Member, than: Duration| {
+        member.joining.abilities.refreshes
+            && member.joining.inventory_age + member.arrived.elapsed() > than
+    };
+    let stale = nodes.iter_mut().zip(distinct).filter(|(_, member)| is_older(member, FRESH));
+    let deadline = decision.deadline;
+    decide::refresh(stale.map(|it| it.0), deadline.min(Instant::now() + TIME_TO_REFRESH)).await;
+    let silent =
+        nodes.iter().zip(distinct).filter(|it| it.0.peer.is_none() && is_older(it.1, LEASE));
+    let silent = silent.map(|(node, _)| node.inventory.node.clone()).collect_vec();
+    if !silent.is_empty() {
+        return Ok(refusal(refusal::gone_silent(silent)));
+    }
+    let probe_timeout = joinings.iter().map(|it| it.probe_timeout).max().unwrap_or_default();
+    let decided = decide::decide(nodes, Question { policy, probe_timeout, deadline }).await;
+    let outcome = decided.map_err(|_| Dismissal::PlannerFailed)?;
+    let outdated = outcome.plan.as_ref().and_then(|plan| refusal::outdated_nodes(&joinings, plan));
+    Ok(outdated.map_or(outcome, refusal))
+}

@@ -1,0 +1,42 @@
+//! Holds agents' inventories, runs rendezvous, and issues verdicts.
+//!
+//! A [`Service`] serves connections for as long as the process lives. All state that a standby
+//! must not act on belongs to a term of office, which begins with [`Service::lead`].
+
+mod access;
+mod check;
+mod decide;
+mod desk;
+pub mod embedded;
+mod listen;
+mod peer;
+mod probing;
+mod record;
+mod refusal;
+mod registry;
+mod rendezvous;
+mod service;
+pub mod store;
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+pub use access::{Access, job_credential};
+pub use listen::{bind, bind_everywhere, listen, raise_descriptor_limit};
+pub use record::{JobKey, Record};
+pub use service::Service;
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const LEASE: Duration = Duration::from_secs(15);
+
+/// The part of a caller's time in which to decide. The rest is for storing and sending.
+fn time_to_decide(timeout: Duration) -> Duration {
+    timeout - (timeout / 10).min(Duration::from_secs(2))
+}
+
+/// A panic in one call must not stop every later one.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,125 @@
+//! A closed round.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use itertools::Itertools;
+use railcheck_api::{
+    history::{RoundKind, RoundSummary},
+    protocol::{NodeVerdict, Nonce},
+};
+use railcheck_model::{Code, Outcome, Severity, Text};
+
+/// Whose rounds these are.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobKey {
+    pub principal: Text,
+    pub job: Text,
+    pub kind: RoundKind,
+}
+
+/// All that is needed to give any member its verdict again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    pub key: JobKey,
+    pub round: u64,
+    /// Since the Unix epoch.
+    pub decided_at: Duration,
+    pub outcome: Outcome,
+    /// Each with its node. The first shows the report.
+    pub members: Vec<(Nonce, Text)>,
+}
+
+impl Record {
+    pub(crate) fn new(
+        key: JobKey,
+        round: u64,
+        outcome: Outcome,
+        members: Vec<(Nonce, Text)>,
+    ) -> Self {
+        let outcome = Outcome { job: Some(key.job.clone()), round: Some(round), ..outcome };
+        Self { key, round, decided_at: since_epoch(), outcome, members }
+    }
+
+    pub(crate) fn summary(&self) -> RoundSummary {
+        let loud = self.outcome.findings.iter().filter(|it| it.severity != Severity::Info);
+        RoundSummary {
+            principal: self.key.principal.clone(),
+            job: self.key.job.clone(),
+            kind: self.key.kind,
+            round: self.round,
+            decided_at: self.decided_at,
+            verdict: self.outcome.verdict,
+            node_count: self.outcome.node_count,
+            transport: self.outcome.plan.as_ref().map(|plan| plan.transport),
+            codes: loud.map(|finding| finding.code.as_str().into()).unique().collect(),
+        }
+    }
+
+    pub(crate) fn log(&self) {
+        let RoundSummary { principal, job, round, verdict, node_count, codes, .. } = self.summary();
+        let (job, findings) = (job.as_str(), codes.join(","));
+        tracing::info!(%principal, job, round, nodes = node_count, findings, "{verdict}");
+    }
+}
+
+pub(crate) fn since_epoch() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+/// A record, laid out so that each member's copy costs the same in a job of any size.
+#[derive(Debug)]
+pub(crate) struct Issued {
+    pub(crate) round: u64,
+    shared: Outcome,
+    plans: HashMap<Text, railcheck_model::NodePlan>,
+    members: HashMap<Nonce, Text>,
+    nodes: HashSet<Text>,
+    reporter: Option<Nonce>,
+}
+
+impl From<Record> for Issued {
+    fn from(record: Record) -> Self {
+        let (shared, plans) = record.outcome.split();
+        Self {
+            round: record.round,
+            shared,
+            plans: plans.into_iter().map(|plan| (plan.name.clone(), plan)).collect(),
+            reporter: record.members.first().map(|(nonce, _)| *nonce),
+            nodes: record.members.iter().map(|(_, node)| node.clone()).collect(),
+            members: record.members.into_iter().collect(),
+        }
+    }
+}
+
+impl Issued {
+    pub(crate) fn nonces(&self) -> impl Iterator<Item = Nonce> {
+        self.members.keys().copied()
+    }
+
+    pub(crate) fn has(&self, nonce: Nonce) -> bool {
+        self.members.contains_key(&nonce)
+    }
+
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.shared.plan.is_none()
+    }
+
+    /// What to tell a node that this round waited for in vain.
+    pub(crate) fn missed_by(&self, node: &str) -> Option<Text> {
+        let waited = self.shared.findings.iter().any(|it| it.code == Code::NodeMissing);
+        let note = || format!("round {} of this job was refused before {node} joined", self.round);
+        (waited && !self.nodes.contains(node)).then(|| note().into())
+    }
+
+    pub(crate) fn verdict_for(&self, nonce: Nonce) -> NodeVerdict {
+        let mut outcome = self.shared.clone();
+        if let Some(plan) = &mut outcome.plan {
+            let own = self.members.get(&nonce).and_then(|node| self.plans.get(node));
+            plan.nodes.extend(own.cloned());
+        }
+        NodeVerdict { outcome, reports: self.reporter == Some(nonce) }
+    }
+}

@@ -1,0 +1,134 @@
+//! Who has joined a round, and what can be said of those who have not.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use railcheck_api::protocol::{Joining, Progress};
+use railcheck_model::{Code, Finding, Text, hostlist};
+
+use super::{brief, error};
+
+/// How large a node says that its job is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Size {
+    Nodes(u32),
+    Ranks(u32),
+}
+
+impl Size {
+    pub(crate) fn of(joining: &Joining) -> Self {
+        joining.node_count.map_or(Self::Ranks(joining.world_size.unwrap_or(0)), Self::Nodes)
+    }
+
+    pub(super) fn number(self) -> u32 {
+        let (Self::Nodes(number) | Self::Ranks(number)) = self;
+        number
+    }
+
+    pub(super) fn unit(self) -> &'static str {
+        match self {
+            Self::Nodes(_) => "nodes",
+            Self::Ranks(_) => "ranks",
+        }
+    }
+}
+
+pub(crate) struct Attendance<'a> {
+    members: &'a [&'a Joining],
+    /// The size that most members give.
+    pub(super) size: Size,
+    /// In the unit of `size`.
+    pub(super) present: u32,
+}
+
+/// Absent nodes are known by name, by rank, or only by their number.
+struct Absent {
+    names: Vec<Text>,
+    phrase: String,
+}
+
+impl<'a> Attendance<'a> {
+    pub(crate) fn take(members: &'a [&'a Joining]) -> Self {
+        let sizes = members.iter().map(|it| Size::of(it)).counts();
+        let commonest = sizes.into_iter().max_by_key(|&(size, count)| (count, size));
+        let size = commonest.map_or(Size::Nodes(0), |(size, _)| size);
+        let weight = |member: &&Joining| match size {
+            Size::Nodes(_) => 1,
+            Size::Ranks(_) => member.local_size.unwrap_or(0),
+        };
+        Self { members, size, present: members.iter().map(weight).fold(0, u32::saturating_add) }
+    }
+
+    /// The size of the job in nodes, as far as it is known.
+    pub(crate) fn node_count(&self) -> usize {
+        match self.size {
+            Size::Nodes(count) => self.members.len().max(count as usize),
+            Size::Ranks(_) => self.members.len() + self.absent().map_or(0, |it| it.names.len()),
+        }
+    }
+
+    pub(crate) fn progress(&self) -> Option<Progress> {
+        let awaited = self.absent()?.phrase.into();
+        Some(Progress {
+            present: self.present,
+            expected: self.size.number(),
+            awaited,
+            reports: false,
+        })
+    }
+
+    /// `notes` say what an earlier round had to do with it.
+    pub(crate) fn missing(&self, notes: impl Iterator<Item = String>) -> Option<Finding> {
+        let Absent { names, phrase } = self.absent()?;
+        let (present, expected, unit) = (self.present, self.size.number(), self.size.unit());
+        let joined = format!("{}  joined", brief(self.members.iter().map(|it| &it.inventory.node)));
+        Some(error(
+            Code::NodeMissing,
+            names,
+            |_| format!("{phrase} did not join in time; {present} of {expected} {unit} did"),
+            std::iter::once(joined).chain(notes),
+            "see whether the job started there and can reach the rendezvous; if it is only slow \
+             to start, raise --timeout",
+        ))
+    }
+
+    fn absent(&self) -> Option<Absent> {
+        let lacking = self.size.number().checked_sub(self.present).filter(|&count| count > 0)?;
+        let ranks = self.absent_ranks();
+        if let Some(names) = self.absent_names(ranks.as_deref()) {
+            return Some(Absent { phrase: brief(&names), names });
+        }
+        Some(match ranks {
+            Some(ranks) => {
+                let numbers = ranks.iter().map(|rank| rank.to_string().into()).collect_vec();
+                let noun = if ranks.len() == 1 { "node rank" } else { "node ranks" };
+                let names = numbers.iter().map(|rank| format!("rank{rank}").into()).collect();
+                Absent { names, phrase: format!("{noun} {}", brief(&numbers)) }
+            }
+            None => {
+                let phrase = format!("{lacking} of the job's {}", self.size.unit());
+                Absent { names: Vec::new(), phrase }
+            }
+        })
+    }
+
+    fn absent_ranks(&self) -> Option<Vec<u32>> {
+        let Size::Nodes(count) = self.size else { return None };
+        let taken: HashSet<_> =
+            self.members.iter().map(|it| it.node_rank).collect::<Option<_>>()?;
+        Some((0..count).filter(|rank| !taken.contains(rank)).collect())
+    }
+
+    /// From the launcher's host list, by name if it spells names as the nodes do, else by place.
+    fn absent_names(&self, ranks: Option<&[u32]>) -> Option<Vec<Text>> {
+        let listed =
+            hostlist::expand(self.members.iter().find_map(|it| it.nodes.as_ref())?).ok()?;
+        let present: HashSet<_> = self.members.iter().map(|it| &it.inventory.node).collect();
+        let others = listed.iter().filter(|name| !present.contains(name)).cloned().collect_vec();
+        if listed.len() - others.len() == present.len() && !others.is_empty() {
+            return Some(others);
+        }
+        let ranks = ranks.filter(|_| listed.len() == self.size.number() as usize)?;
+        ranks.iter().map(|&rank| listed.get(rank as usize).cloned()).collect()
+    }
+}

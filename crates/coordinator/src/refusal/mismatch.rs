@@ -1,0 +1,152 @@
+//! Members of one round that do not describe the same job.
+
+use std::{cmp::Reverse, collections::HashMap, fmt::Display};
+
+use itertools::Itertools;
+use railcheck_api::protocol::Joining;
+use railcheck_model::{Code, Finding, Plan, Policy, Text};
+
+use super::{Attendance, Size, brief, error};
+
+pub(crate) fn contradictions(members: &[&Joining], attendance: &Attendance) -> Vec<Finding> {
+    let size = |it: &Joining| format!("{} {}", Size::of(it).number(), Size::of(it).unit());
+    let sizes = disagreement(members, "size", size, "pass the same --nnodes on every node");
+    let places = shared_ranks(members);
+    let crowd = (sizes.is_none() && places.is_none()).then(|| crowd(members, attendance));
+    let policies = disagreement(
+        members,
+        "policy",
+        |it| flags(&it.policy, it.report_only),
+        "pass the same flags on every node; RAILCHECK_ variables and config files count too",
+    );
+    [sizes, places, crowd.flatten(), shared_names(members), policies]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn names<'a>(members: impl IntoIterator<Item = &'a &'a Joining>) -> Vec<Text> {
+    members.into_iter().map(|member| member.inventory.node.clone()).collect()
+}
+
+/// Blames the minority, or all in a tie.
+fn disagreement(
+    members: &[&Joining],
+    subject: &str,
+    view: impl Fn(&Joining) -> String,
+    remedy: &str,
+) -> Option<Finding> {
+    let camps = members.iter().into_group_map_by(|member| view(member));
+    let camps = camps.into_iter().map(|(view, camp)| (view, names(camp)));
+    let camps =
+        camps.sorted_by_key(|(view, camp)| (Reverse(camp.len()), view.clone())).collect_vec();
+    let [(_, largest), (_, second), ..] = &camps[..] else { return None };
+    let odd = camps.iter().skip(usize::from(largest.len() > second.len()));
+    Some(error(
+        Code::JobMismatch,
+        odd.flat_map(|(_, camp)| camp.clone()).collect(),
+        |nodes| format!("the nodes disagree on the job's {subject}: see {nodes}"),
+        camps.iter().map(|(view, camp)| format!("{}  {view}", brief(camp))),
+        remedy,
+    ))
+}
+
+/// The flags that would ask for this policy.
+fn flags(policy: &Policy, report_only: bool) -> String {
+    fn list(flag: &str, items: impl IntoIterator<Item = impl Display>) -> Option<String> {
+        let items = items.into_iter().join(",");
+        (!items.is_empty()).then(|| format!("--{flag} {items}"))
+    }
+    let Policy { transport, min_rails, libs, lib_versions, include, exclude, deny, allow, probe } =
+        policy;
+    let flags = [
+        list("transport", [transport]),
+        list("min-rails", Some(min_rails).filter(|&&rails| rails > 0)),
+        list("lib", libs),
+        list("lib-version", lib_versions.iter().map(|(lib, version)| format!("{lib}={version}"))),
+        list("include", include),
+        list("exclude", exclude),
+        list("deny", deny),
+        list("allow", allow),
+        list("probe", [probe]),
+        report_only.then(|| "--report-only".into()),
+    ];
+    flags.into_iter().flatten().join(" ")
+}
+
+fn shared_ranks(members: &[&Joining]) -> Option<Finding> {
+    let by_rank = members.iter().filter_map(|it| Some((it.node_rank?, it))).into_group_map();
+    let shared = by_rank.into_iter().filter(|(_, claimants)| claimants.len() > 1);
+    let shared = shared.map(|(rank, claimants)| (rank, names(claimants))).sorted().collect_vec();
+    (!shared.is_empty()).then(|| {
+        error(
+            Code::JobMismatch,
+            shared.iter().flat_map(|(_, claimants)| claimants.clone()).collect(),
+            |nodes| format!("more than one process claims the same place, on {nodes}"),
+            shared.iter().map(|(rank, claimants)| {
+                let nodes = brief(claimants.iter().unique());
+                format!("{nodes}  {} claim node rank {rank}", claimants.len())
+            }),
+            "give each node its own --node-rank, and each job its own --job",
+        )
+    })
+}
+
+fn crowd(members: &[&Joining], attendance: &Attendance) -> Option<Finding> {
+    let (present, size, unit) =
+        (attendance.present, attendance.size.number(), attendance.size.unit());
+    (present > size).then(|| {
+        error(
+            Code::JobMismatch,
+            names(members),
+            |nodes| format!("{present} {unit} joined a job of {size}, from {nodes}"),
+            [],
+            "check --nnodes, and give each job its own --job",
+        )
+    })
+}
+
+/// One machine may hold several of a job's places. Two machines cannot hold one name.
+fn shared_names(members: &[&Joining]) -> Option<Finding> {
+    let mut first = HashMap::with_capacity(members.len());
+    let twice = members.iter().filter(|member| {
+        first.insert(&member.inventory.node, **member).is_some_and(|other| {
+            member.abilities.saved
+                || other.abilities.saved
+                || other.inventory.interfaces != member.inventory.interfaces
+        })
+    });
+    let twice = names(twice);
+    (!twice.is_empty()).then(|| {
+        error(
+            Code::JobMismatch,
+            twice,
+            |nodes| format!("more than one node is named {nodes}"),
+            [],
+            "give each node a hostname, a --node or an --inventory of its own",
+        )
+    })
+}
+
+/// Nodes whose railcheck would reject their part of the plan after their peers had started.
+pub(crate) fn outdated_nodes(members: &[&Joining], plan: &Plan) -> Option<Finding> {
+    let limited = members.iter().filter(|it| !it.abilities.lacks_variables.is_empty());
+    let limited: HashMap<_, _> = limited.map(|it| (&it.inventory.node, &it.abilities)).collect();
+    let rejections = plan.nodes.iter().filter_map(|node| {
+        let abilities = limited.get(&node.name)?;
+        let mut changed = node.env.keys().chain(&node.unset);
+        let variable = changed.find(|name| abilities.lacks_variables.contains(&name.as_str()))?;
+        let why = format!("railcheck {} does not take {variable}", abilities.version);
+        Some((why, node.name.clone()))
+    });
+    let rejections = rejections.into_group_map().into_iter().sorted().collect_vec();
+    (!rejections.is_empty()).then(|| {
+        error(
+            Code::JobMismatch,
+            rejections.iter().flat_map(|(_, nodes)| nodes.clone()).collect(),
+            |nodes| format!("the railcheck on {nodes} is too old for this plan"),
+            rejections.iter().map(|(why, nodes)| format!("{}  {why}", brief(nodes))),
+            concat!("install railcheck ", env!("CARGO_PKG_VERSION"), " there"),
+        )
+    })
+}

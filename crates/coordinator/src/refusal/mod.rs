@@ -1,0 +1,72 @@
+//! The refusals that only a rendezvous can make: who is absent, and who contradicts whom.
+
+mod attendance;
+mod mismatch;
+
+use railcheck_model::{Code, Finding, Outcome, Policy, Severity, Text, hostlist};
+
+pub(crate) use self::{
+    attendance::{Attendance, Size},
+    mismatch::{contradictions, outdated_nodes},
+};
+
+const MOST_EVIDENCE: usize = 8;
+
+pub(crate) fn refuse(policy: &Policy, node_count: usize, findings: Vec<Finding>) -> Outcome {
+    Outcome::new(policy.clone(), node_count, findings, None)
+}
+
+/// An error whose message is the folded names, then `what`.
+fn error(
+    code: Code,
+    mut nodes: Vec<Text>,
+    message: impl FnOnce(&str) -> String,
+    evidence: impl IntoIterator<Item = String>,
+    remedy: &str,
+) -> Finding {
+    nodes.sort_by(|a, b| hostlist::compare(a, b));
+    nodes.dedup();
+    Finding {
+        code,
+        severity: Severity::Error,
+        message: message(&brief(&nodes)),
+        nodes,
+        more_nodes: 0,
+        evidence: evidence.into_iter().take(MOST_EVIDENCE).collect(),
+        remedy: Some(remedy.into()),
+    }
+}
+
+fn brief<'a>(names: impl IntoIterator<Item = &'a Text>) -> String {
+    hostlist::brief(names.into_iter().map(Text::as_str))
+}
+
+/// Nodes that `check` cannot hear from. `lost` had an agent earlier in this term.
+pub(crate) fn no_agent(unknown: Vec<Text>, lost: Vec<Text>) -> Finding {
+    let evidence = [
+        (&unknown, "no agent of this name has connected to this coordinator"),
+        (&lost, "its agent has stopped, or has not been heard from"),
+    ];
+    let evidence = evidence.iter().filter(|(nodes, _)| !nodes.is_empty());
+    let evidence: Vec<_> =
+        evidence.map(|(nodes, why)| format!("{}  {why}", brief(*nodes))).collect();
+    let verb = if unknown.len() + lost.len() == 1 { "has" } else { "have" };
+    error(
+        Code::NodeMissing,
+        [unknown, lost].concat(),
+        |nodes| format!("{nodes} {verb} no live agent"),
+        evidence,
+        "see `systemctl status railcheck-agent` there, and that its --node is the name given here",
+    )
+}
+
+/// Members that joined long ago and no longer answer.
+pub(crate) fn gone_silent(nodes: Vec<Text>) -> Finding {
+    error(
+        Code::NodeMissing,
+        nodes,
+        |nodes| format!("{nodes} joined, then stopped answering"),
+        [],
+        "see whether those nodes are frozen or cut off, and run the job again",
+    )
+}

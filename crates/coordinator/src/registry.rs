@@ -1,0 +1,186 @@
+//! The agents that are connected, and their leased inventories.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures_util::StreamExt;
+use railcheck_api::{
+    Status,
+    protocol::{Answered, Ask, FromAgent, Hello, Lease, Nonce, Publication, Request, ToAgent},
+    server::Inbox,
+};
+use railcheck_model::{Text, limits};
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::{
+    HEARTBEAT, LEASE,
+    decide::Node,
+    locked,
+    peer::{Outbox, Peer},
+};
+
+/// How long an agent whose stream has ended is expected back, as after its own restart.
+const RETURN: Duration = Duration::from_secs(3);
+
+pub(crate) struct Registry {
+    agents: Mutex<HashMap<Text, Entry>>,
+    began: Instant,
+}
+
+enum Entry {
+    Connected(Agent),
+    Left(Instant),
+}
+
+struct Agent {
+    instance: Nonce,
+    publication: Publication,
+    confirmed: Instant,
+    peer: Arc<Peer>,
+    can_probe: bool,
+}
+
+pub(crate) struct Absence {
+    pub(crate) was_seen: bool,
+    /// Until then it may be on its way back.
+    pub(crate) expected_until: Instant,
+}
+
+/// An agent's hold on its entry, for as long as its stream lasts.
+struct Tenancy<'a> {
+    registry: &'a Registry,
+    node: Text,
+    peer: Arc<Peer>,
+}
+
+impl Registry {
+    pub(crate) fn new() -> Self {
+        Self { agents: Mutex::default(), began: Instant::now() }
+    }
+
+    pub(crate) fn look_up<'a>(
+        &self,
+        names: impl Iterator<Item = &'a Text>,
+    ) -> Vec<Result<Node, Absence>> {
+        let (agents, now) = (locked(&self.agents), Instant::now());
+        let look_up = |name| match agents.get(name) {
+            Some(Entry::Connected(agent)) if now < agent.confirmed + LEASE => Ok(Node {
+                inventory: agent.publication.inventory.clone(),
+                peer: Some(agent.peer.clone()),
+                can_probe: agent.can_probe,
+            }),
+            Some(Entry::Connected(_)) => Err(Absence { was_seen: true, expected_until: now }),
+            Some(Entry::Left(at)) => Err(Absence { was_seen: true, expected_until: *at + RETURN }),
+            None => Err(Absence { was_seen: false, expected_until: self.began + LEASE }),
+        };
+        names.map(look_up).collect()
+    }
+
+    /// Serves one agent until its stream ends or its lease runs out.
+    pub(crate) async fn attend(
+        &self,
+        hello: Hello,
+        mut inbox: Inbox<FromAgent>,
+        outbox: mpsc::Sender<ToAgent>,
+    ) -> Result<(), Status> {
+        let tenancy = self.register(hello, Peer::new(Outbox::Agent(outbox.clone())))?;
+        let renewed = ToAgent::Lease(Lease { heartbeat: HEARTBEAT, lease: LEASE });
+        let _ = outbox.try_send(renewed.clone());
+        loop {
+            let Ok(next) = tokio::time::timeout(LEASE, inbox.next()).await else {
+                tracing::warn!(node = %tenancy.node, "an agent's lease ran out");
+                return Err(Status::unavailable("the lease ran out"));
+            };
+            match next.transpose()? {
+                None => return Ok(()),
+                Some(FromAgent::Hello(_)) => {
+                    return Err(Status::invalid_argument("hello may come only once"));
+                }
+                Some(FromAgent::Heartbeat { digest }) => {
+                    tenancy.heartbeat(digest)?;
+                    let _ = outbox.try_send(renewed.clone());
+                }
+                Some(FromAgent::Inventory(publication)) => tenancy.publish(publication)?,
+                Some(FromAgent::Answer(answer)) => {
+                    if let Answered::Refreshed(publication) = &answer.result {
+                        tenancy.publish(publication.clone())?;
+                    }
+                    tenancy.peer.answered(answer);
+                }
+            }
+        }
+    }
+
+    fn register(&self, hello: Hello, peer: Arc<Peer>) -> Result<Tenancy<'_>, Status> {
+        let node = hello.inventory.inventory.node.clone();
+        let (mut agents, now) = (locked(&self.agents), Instant::now());
+        if let Some(Entry::Connected(holder)) = agents.get(&node)
+            && holder.instance != hello.instance
+            && now < holder.confirmed + LEASE
+        {
+            return Err(Status::already_exists(format!("another agent is running as {node}")));
+        }
+        if agents.len() >= limits::NODES {
+            agents.retain(|_, entry| matches!(entry, Entry::Connected(_)));
+        }
+        let agent = Agent {
+            instance: hello.instance,
+            publication: hello.inventory,
+            confirmed: now,
+            peer: peer.clone(),
+            can_probe: hello.abilities.probes && hello.abilities.refreshes,
+        };
+        agents.insert(node.clone(), Entry::Connected(agent));
+        tracing::debug!(%node, "an agent connected");
+        Ok(Tenancy { registry: self, node, peer })
+    }
+}
+
+impl Tenancy<'_> {
+    fn with_agent<T>(&self, change: impl FnOnce(&mut Agent) -> T) -> Result<T, Status> {
+        match locked(&self.registry.agents).get_mut(&self.node) {
+            Some(Entry::Connected(agent)) if Arc::ptr_eq(&agent.peer, &self.peer) => {
+                Ok(change(agent))
+            }
+            _ => Err(Status::unavailable("this agent has connected again")),
+        }
+    }
+
+    fn heartbeat(&self, digest: u64) -> Result<(), Status> {
+        self.with_agent(|agent| {
+            if agent.publication.digest == digest {
+                agent.confirmed = Instant::now();
+            } else {
+                agent.peer.send(Request { id: 0, session: 0, ask: Ask::Refresh });
+            }
+        })
+    }
+
+    fn publish(&self, publication: Publication) -> Result<(), Status> {
+        if publication.inventory.node != self.node {
+            let node = &self.node;
+            return Err(Status::permission_denied(format!("{node} may speak only for itself")));
+        }
+        self.with_agent(|agent| {
+            if agent.publication.digest != publication.digest {
+                tracing::info!(node = %self.node, "an inventory changed");
+            }
+            (agent.publication, agent.confirmed) = (publication, Instant::now());
+        })
+    }
+}
+
+impl Drop for Tenancy<'_> {
+    fn drop(&mut self) {
+        self.peer.hang_up();
+        if let Some(entry) = locked(&self.registry.agents).get_mut(&self.node)
+            && matches!(entry, Entry::Connected(agent) if Arc::ptr_eq(&agent.peer, &self.peer))
+        {
+            *entry = Entry::Left(Instant::now());
+            tracing::debug!(node = %self.node, "an agent left");
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Where verdicts are kept. A verdict is committed before anyone receives it.
+
+mod memory;
+
+use std::sync::Arc;
+
+use railcheck_api::{
+    Status, async_trait,
+    history::{PastRound, RoundQuery, RoundSummary},
+};
+use railcheck_model::{Inventory, Text};
+
+pub use self::memory::Memory;
+use crate::{JobKey, Record};
+
+/// How many of a job's rounds still know their members' nonces.
+pub(crate) const ROUNDS_RECALLED: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("another verdict was stored first")]
+    Taken,
+    /// A commit may or may not have happened.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    /// Waiting will not help, as with a full disk.
+    #[error("the coordinator cannot use its store: {0}")]
+    Broken(String),
+}
+
+impl From<StoreError> for Status {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Broken(_) => Self::resource_exhausted(error.to_string()),
+            _ => Self::unavailable(error.to_string()),
+        }
+    }
+}
+
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Whether this coordinator may still act.
+    fn leads(&self) -> bool {
+        true
+    }
+
+    /// Stores a round, unless one of its number is there already.
+    async fn commit(
+        &self,
+        record: &Record,
+        inventories: &[Arc<Inventory>],
+    ) -> Result<(), StoreError>;
+
+    /// A job's last `most` rounds up to the number `through`, newest first.
+    async fn rounds(
+        &self,
+        key: &JobKey,
+        through: u64,
+        most: usize,
+    ) -> Result<Vec<Record>, StoreError>;
+
+    async fn inventories(&self, key: &JobKey, round: u64) -> Result<Vec<Inventory>, StoreError>;
+
+    /// Newest first.
+    async fn list(
+        &self,
+        principal: Option<Text>,
+        job: Option<Text>,
+        most: usize,
+    ) -> Result<Vec<RoundSummary>, StoreError>;
+}
+
+pub(crate) async fn find(store: &dyn Store, query: RoundQuery) -> Result<PastRound, Status> {
+    let RoundQuery { job, round, principal, with_inventories } = query;
+    let absent = || {
+        let which = round.map_or("verdict".into(), |round| format!("round {round}"));
+        Status::not_found(format!("no {which} is stored for job {job:?}; see `railcheck jobs`"))
+    };
+    let most = if round.is_some() { usize::MAX } else { 1 };
+    let listed = store.list(principal, Some(job.clone()), most).await?;
+    let found = listed.into_iter().find(|it| round.is_none_or(|round| it.round == round));
+    let RoundSummary { principal, job, kind, round, .. } = found.ok_or_else(absent)?;
+    let key = JobKey { principal, job, kind };
+    let record = store.rounds(&key, round, 1).await?.pop().filter(|it| it.round == round);
+    let inventories =
+        if with_inventories { store.inventories(&key, round).await? } else { Vec::new() };
+    Ok(PastRound { outcome: record.ok_or_else(absent)?.outcome, inventories })
+}
