@@ -1,15 +1,19 @@
 //! Exit codes, and errors that know theirs.
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
+use anyhow::anyhow;
+use railcheck_api::client;
 use railcheck_model::Verdict;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Exit {
     Success = 0,
     Other = 1,
     BadInput = 2,
     Refused = 3,
+    NoVerdict = 4,
 }
 
 impl From<Exit> for ExitCode {
@@ -38,14 +42,30 @@ impl Failure {
         Self { exit: Exit::BadInput, error: error.into() }
     }
 
+    pub(crate) fn no_verdict(error: impl Into<anyhow::Error>) -> Self {
+        Self { exit: Exit::NoVerdict, error: error.into().context("no verdict") }
+    }
+
+    /// `whom` is what was called, such as "the coordinator".
+    pub(crate) fn of_call(whom: &str, error: client::Error) -> Self {
+        match error {
+            _ if error.is_bad_input() => Self::bad_input(error),
+            client::Error::Unreachable(_) => {
+                Self::no_verdict(anyhow!("cannot reach {whom}: {error}"))
+            }
+            client::Error::Rejected(_) => {
+                Self::no_verdict(anyhow!("turned away by {whom}: {error}"))
+            }
+        }
+    }
+
     /// The chain of causes. It may quote a file or a peer, so it cannot steer a terminal.
     pub(crate) fn message(&self) -> String {
         format!("{:#}", self.error).replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
     }
 
     pub(crate) fn report(&self) -> Exit {
-        // With stderr closed there is nobody left to tell.
-        let _ = writeln!(std::io::stderr(), "railcheck: {}", self.message());
+        crate::output::tell(&format!("railcheck: {}\n", self.message().trim_end()));
         self.exit
     }
 }

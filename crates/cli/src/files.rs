@@ -52,6 +52,15 @@ fn read_inventory_file(path: &Path) -> Result<Vec<Inventory>> {
     read(path, INVENTORY_FILE_BYTES, |text| Ok(parse_inventories(text)?))
 }
 
+/// The one inventory in a file, or among several, that of `node`.
+pub(crate) fn read_inventory(path: &Path, node: Option<&str>) -> Result<Inventory> {
+    let mut all = read_inventories(&[path.into()])?;
+    let count = all.len();
+    let place = all.iter().position(|it| count == 1 || Some(it.node.as_str()) == node);
+    let unclear = || format!("{}: holds {count} inventories; pick one with --node", title(path));
+    Ok(all.swap_remove(place.with_context(unclear)?))
+}
+
 /// Every inventory in these files and folders, each of a different node.
 pub(crate) fn read_inventories(paths: &[PathBuf]) -> Result<Vec<Inventory>> {
     let files = paths.iter().map(|path| files_at(path)).collect::<Result<Vec<_>>>()?.concat();

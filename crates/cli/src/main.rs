@@ -2,10 +2,16 @@
 
 mod commands;
 mod config;
+mod connection;
+mod daemon;
 mod exit;
 mod files;
+mod job;
+mod node;
 mod output;
 mod policy;
+mod runtime;
+mod values;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -30,12 +36,28 @@ Exit codes: 0 agreed, 3 refused, 4 no verdict could be had, 2 bad usage or input
 
 #[derive(Subcommand)]
 enum Command {
+    /// Agree with the job's other nodes, then become COMMAND with the plan's variables
+    Run(commands::run::Args),
+    /// Agree with the job's other nodes, then print the plan's variables
+    Env(commands::env::Args),
+    /// Give the verdict for nodes that run agents
+    Check(commands::check::Args),
     /// Give the verdict for saved inventories, without opening a socket
     Plan(commands::plan::Args),
+    /// Show what this node has
+    Inventory(commands::inventory::Args),
+    /// Say what a finding means and how to mend it
+    Explain(commands::explain::Args),
+    /// The service on each node: publishes its inventory and serves probes
+    Agent(commands::agent::Args),
+    /// The service on the head node: holds inventories and runs rendezvous
+    Coordinator(commands::coordinator::Args),
 }
 
 fn main() -> ExitCode {
-    match config::parse::<Cli>().and_then(|cli| dispatch(cli.command)) {
+    let result =
+        job::host::take_over().unwrap_or_else(|| dispatch(config::parse::<Cli>()?.command));
+    match result {
         Ok(exit) => exit.into(),
         Err(failure) => failure.report().into(),
     }
@@ -43,6 +65,13 @@ fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
+        Command::Run(args) => commands::run::main(args),
+        Command::Env(args) => commands::env::main(args),
+        Command::Check(args) => commands::check::main(args),
         Command::Plan(args) => commands::plan::main(args),
+        Command::Inventory(args) => commands::inventory::main(args),
+        Command::Explain(args) => commands::explain::main(args),
+        Command::Agent(args) => commands::agent::main(args),
+        Command::Coordinator(args) => commands::coordinator::main(args),
     }
 }

@@ -3,8 +3,10 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use railcheck_model::Outcome;
+use railcheck_model::{FORMAT, Outcome};
 use serde::Serialize;
+
+use crate::exit::{Exit, Failure};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -14,9 +16,43 @@ pub(crate) enum Format {
 
 pub(crate) fn print_outcome(outcome: &Outcome, format: Format) -> Result<()> {
     match format {
-        Format::Text => print(&format!("{}\n", outcome.verdict)),
+        Format::Text => print(&railcheck_report::report_with_settings(outcome)),
         Format::Json => print_json(outcome),
     }
+}
+
+/// Prints the result of a call, which in JSON includes the lack of a verdict.
+pub(crate) fn print_result(
+    result: Result<Outcome, Failure>,
+    format: Format,
+) -> Result<Exit, Failure> {
+    match result {
+        Ok(outcome) => Ok(print_outcome(&outcome, format).map(|()| outcome.verdict.into())?),
+        Err(failure) => {
+            if format == Format::Json && failure.exit == Exit::NoVerdict {
+                print_json(&NoVerdict { format: FORMAT, error: failure.message() })?;
+            }
+            Err(failure)
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct NoVerdict {
+    format: u32,
+    error: String,
+}
+
+/// Prints to stderr in one write, so that the lines of many ranks do not mix.
+pub(crate) fn tell(text: &str) {
+    let styled = anstream::AutoStream::choice(&io::stderr()) != anstream::ColorChoice::Never;
+    let text = if styled { text.into() } else { anstream::adapter::strip_str(text).to_string() };
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// One line on stderr, of text that may have come from anywhere.
+pub(crate) fn note(text: &str) {
+    tell(&format!("railcheck: {}\n", railcheck_report::printable(text)));
 }
 
 /// Prints to stdout, with its styles only on a terminal.

@@ -1,9 +1,11 @@
 //! The flags that say what a job asks of the planner.
 
+use std::time::Duration;
+
 use anyhow::{Context, anyhow};
 use railcheck_model::{Code, Deny, Library, Policy, ProbeMode, Selector, TransportPolicy, Version};
 
-use crate::exit::Failure;
+use crate::{exit::Failure, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
@@ -36,6 +38,16 @@ pub(crate) struct PolicyArgs {
     /// Test the plan on the wire: auto, full (all pairs) or off
     #[arg(long, default_value = "auto", value_name = "MODE")]
     probe: ProbeMode,
+}
+
+/// For commands that can probe.
+#[derive(clap::Args)]
+pub(crate) struct LivePolicyArgs {
+    #[command(flatten)]
+    pub(crate) choices: PolicyArgs,
+    /// How long a probe may take before its path counts as silent
+    #[arg(long, default_value = "1s", value_name = "TIME", value_parser = values::probe_timeout)]
+    pub(crate) probe_timeout: Duration,
 }
 
 fn lib_version(text: &str) -> anyhow::Result<(Library, Version)> {

@@ -1,3 +1,10 @@
 //! One module for each command.
 
+pub(crate) mod agent;
+pub(crate) mod check;
+pub(crate) mod coordinator;
+pub(crate) mod env;
+pub(crate) mod explain;
+pub(crate) mod inventory;
 pub(crate) mod plan;
+pub(crate) mod run;

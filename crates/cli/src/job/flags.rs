@@ -1,0 +1,56 @@
+//! The flags of `run` and `env`.
+
+use std::time::Duration;
+
+use clap::value_parser;
+use railcheck_api::Address;
+use railcheck_launcher::Flags;
+use railcheck_model::{Text, limits};
+
+use crate::{
+    connection::{ConnectionArgs, TokenArgs},
+    node::NodeArgs,
+    policy::LivePolicyArgs,
+    values,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Job")]
+pub(crate) struct JobArgs {
+    /// The job's id, the same on every node [default: the launcher's]
+    #[arg(long, value_name = "ID", value_parser = values::job_id)]
+    job: Option<Text>,
+    /// How many nodes the job has [default: the launcher's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=limits::NODES as i64))]
+    nnodes: Option<u32>,
+    /// This node's place, from 0 [default: the launcher's]
+    #[arg(long, value_name = "I")]
+    node_rank: Option<u32>,
+    /// Meet at node 0, which hosts a coordinator for this job [default: the launcher's first node]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub(super) rendezvous: Option<Address>,
+    /// How long to wait for the other nodes
+    #[arg(long, default_value = "5m", value_name = "TIME", value_parser = values::timeout)]
+    pub(super) timeout: Duration,
+    #[command(flatten)]
+    pub(super) node: NodeArgs,
+    #[command(flatten)]
+    pub(super) connection: ConnectionArgs,
+    #[command(flatten)]
+    pub(super) token: TokenArgs,
+    #[command(flatten)]
+    pub(super) policy: LivePolicyArgs,
+}
+
+impl JobArgs {
+    pub(super) fn flags(&self) -> Flags {
+        Flags {
+            job: self.job.clone(),
+            node: self.node.name.node.clone(),
+            node_count: self.nnodes,
+            node_rank: self.node_rank,
+            rendezvous: self.rendezvous.as_ref().map(|address| address.host.clone()),
+            has_coordinator: !self.connection.coordinator.is_empty(),
+        }
+    }
+}

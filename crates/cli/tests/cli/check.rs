@@ -1,0 +1,64 @@
+//! `coordinator`, `agent` and `check`.
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Process, Site};
+
+pub(crate) fn agent(site: &Site, address: &str, flags: &str) -> Process {
+    let agent = site.start(&format!("railcheck agent --coordinator {address} {flags}"));
+    agent.wait_for("connected");
+    agent
+}
+
+#[test]
+fn check_gives_what_plan_gives_and_names_a_node_whose_agent_stopped() {
+    let site = Site::new();
+    let (_coordinator, address) = site.coordinator("");
+    let [_n0, _n1, n2] =
+        [0, 1, 2].map(|n| agent(&site, &address, &format!("--inventory n{n}.json")));
+    let check = format!("railcheck check 'n[0-2]' --coordinator {address} --format json");
+    let checked = site.run(&check, 0).json();
+    let planned = site.run("railcheck plan n0.json n1.json n2.json --format json", 0).json();
+    for field in ["digest", "nodes", "evidence", "findings"] {
+        assert_eq!(checked[field], planned[field]);
+    }
+
+    kill_process(Pid::from_child(&n2.child), Signal::TERM).unwrap();
+    n2.expect(0);
+    let finding = &site.run(&check, 3).json()["findings"][0];
+    assert_eq!((&finding["code"], &finding["nodes"]), (&"node-missing".into(), &["n2"].into()));
+}
+
+#[test]
+fn after_a_restart_check_waits_for_the_agents_to_return() {
+    let site = Site::new();
+    let (coordinator, address) = site.coordinator("");
+    let _agents = [0, 1].map(|n| agent(&site, &address, &format!("--inventory n{n}.json")));
+    drop(coordinator);
+    let check = format!("railcheck check n0 n1 --coordinator {address}");
+    site.run(&format!("{check} --timeout 200ms"), 4).said(&address);
+    let _again = site.start(&format!("railcheck coordinator --listen {address} --state-dir state"));
+    assert!(site.run(&format!("{check} --timeout 60s"), 0).stdout().starts_with("agreed"));
+}
+
+#[test]
+fn a_second_agent_for_a_node_waits_its_turn() {
+    let site = Site::new();
+    let (_coordinator, address) = site.coordinator("");
+    let first = agent(&site, &address, "--inventory n0.json");
+    let second = site
+        .start(&format!("railcheck agent --coordinator {address} --inventory n1.json --node n0"));
+    second.wait_for("another agent is running as n0");
+    drop(first);
+    second.wait_for("connected");
+}
+
+#[test]
+fn plain_text_stays_on_loopback_unless_asked_for() {
+    let site = Site::new();
+    site.run("railcheck coordinator --listen 0.0.0.0:0 --state-dir state", 2).said("--insecure");
+    for command in ["check n0", "agent", "env --job j --nnodes 2"] {
+        site.run(&format!("railcheck {command} --coordinator 127.0.0.1,0.0.0.0"), 2)
+            .said("--insecure");
+    }
+}

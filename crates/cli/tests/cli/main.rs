@@ -1,0 +1,10 @@
+//! The real binary, with saved inventories, on loopback.
+
+#![allow(clippy::unwrap_used)]
+
+mod bad_input;
+mod check;
+mod config;
+mod large_job;
+mod run;
+mod support;
