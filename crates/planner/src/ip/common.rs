@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{fabric, job::Job, scope::Scope, tally};
 
-/// How many ways of joining the odd nodes are tried when inference finds no network.
-const GUESSES: usize = 3;
+/// How many networks, and interfaces of each odd node, are tried when inference finds no network.
+const GUESSES: usize = 2;
 
 pub(crate) struct Network<'a> {
     /// Each node's best interface on this network.
@@ -96,30 +96,29 @@ impl<'a> Networks<'a> {
         control.into_iter().chain(rivals)
     }
 
-    /// Interfaces, one a node, that only a probe could show to connect: the widest network, and
-    /// on each other node its likeliest interface, then its next.
+    /// Interfaces, one a node, that only a probe could show to connect: a wide network, and on
+    /// each other node its likeliest interface, then its next.
     pub(crate) fn guesses(&self, job: &Job<'a>) -> Vec<Vec<Attachment<'a>>> {
-        let widest = self.partial.first().map_or(&[][..], Vec::as_slice);
-        let choices = job.all().map(|node| match of_node(widest, node) {
-            [] => of_node(&self.attachments, node)
-                .iter()
-                .filter(|it| !is_ipv6_link_local(it.ip()))
-                .collect_vec(),
-            [first, ..] => vec![first],
-        });
-        let choices = choices.update(|it| it.sort_by_key(|it| preference(job, it))).collect_vec();
-        let depth = choices.iter().map(Vec::len).max().unwrap_or(0).min(GUESSES);
-        let guess = |at: usize| {
-            choices
-                .iter()
-                .map(|it| it.get(at).or(it.first()).map(|it| **it))
-                .collect::<Option<Vec<_>>>()
-        };
+        let wide = self.partial.iter().take(GUESSES).map(Vec::as_slice).pad_using(1, |_| &[]);
         let is_possible = |it: &Vec<Attachment>| {
-            it.iter().map(Attachment::ip).all_unique()
-                && it.iter().map(Attachment::family).all_equal()
+            it.iter().map(Attachment::ip).all_unique() && it.iter().map(Attachment::family).all_equal()
         };
-        (0..depth).filter_map(guess).filter(is_possible).collect()
+        wide.flat_map(|it| self.completions(job, it)).filter(is_possible).collect()
+    }
+
+    fn completions(&self, job: &Job<'a>, network: &[Attachment<'a>]) -> Vec<Vec<Attachment<'a>>> {
+        let is_namesake = |it: &Attachment| network.first().is_some_and(|first| first.name() == it.name());
+        let choices = job.all().map(|node| match of_node(network, node) {
+            [] => {
+                let own = of_node(&self.attachments, node).iter().copied().filter(|it| !is_ipv6_link_local(it.ip()));
+                own.sorted_by_key(|it| (!is_namesake(it), preference(job, it))).collect_vec()
+            }
+            [first, ..] => vec![*first],
+        });
+        let choices = choices.collect_vec();
+        let depth = choices.iter().map(Vec::len).max().unwrap_or(0).min(GUESSES);
+        let completion = |at: usize| choices.iter().map(|it| it.get(at).or(it.first()).copied()).collect();
+        (0..depth).filter_map(completion).collect()
     }
 }
 

@@ -1,0 +1,168 @@
+//! A simulated cluster whose wiring the planner learns only by probing it.
+
+use std::{collections::HashMap, ops::Range};
+
+use railcheck_model::{
+    Code, Inventory, Outcome, Policy, Severity, parse_inventories,
+    probe::{End, Endpoint, Observation, ProbeResult},
+};
+use railcheck_planner::{Step, next_step};
+use serde_json::json;
+
+/// Decides what a sender sees, if anything other than the wiring does: `(pass, from, to, name)`.
+type Interference = Box<dyn Fn(usize, usize, usize, &str) -> Option<Observation>>;
+
+pub(crate) struct World {
+    pub(crate) nodes: Vec<Inventory>,
+    pub(crate) policy: Policy,
+    /// Where a node's interface or device is plugged in, if not into the switch of its own name.
+    rewired: HashMap<(usize, String), String>,
+    is_flat: bool,
+    interference: Interference,
+}
+
+pub(crate) struct Run {
+    pub(crate) outcome: Outcome,
+    pub(crate) passes: usize,
+    /// The most ends that one node opened in one pass.
+    pub(crate) busiest: usize,
+}
+
+impl World {
+    /// Nodes with a 10 Gb/s `mgmt`, a 100 Gb/s `fast`, and InfiniBand ports on one fabric.
+    pub(crate) fn new(size: usize, rails: usize) -> Self {
+        let interface = |name: &str, network: u8, speed: u32| {
+            json!({"name": name, "kind": "ethernet", "up": true, "mtu": 9000, "speed_mbps": speed,
+                   "addresses": [format!("10.{network}.0.0/16")]})
+        };
+        let device = |rail: usize| {
+            json!({"name": format!("ib{rail}"), "gpu": rail, "ports": [{
+                "port": 1, "link": "infiniband", "state": "active", "rate_gbps": 400, "mtu": 4096, "sm_lid": 1,
+                "gids": [{"index": 0, "gid": "fe80::1", "type": "ib"}]}]})
+        };
+        let model = json!({"format": 1, "node": "n", "interfaces": [interface("mgmt", 0, 10_000), interface("fast", 1, 100_000)],
+                           "rdma": (0..rails).map(device).collect::<Vec<_>>()});
+        let model = parse_inventories(&model.to_string()).unwrap().remove(0);
+        let node = |at: usize| {
+            let mut node = Inventory { node: format!("n{at}").into(), ..model.clone() };
+            for (network, interface) in node.interfaces.iter_mut().enumerate() {
+                interface.addresses =
+                    vec![format!("10.{network}.{}.{}/16", at / 250, at % 250 + 1).parse().unwrap()];
+            }
+            node
+        };
+        Self {
+            nodes: (0..size).map(node).collect(),
+            policy: Policy::default(),
+            rewired: HashMap::new(),
+            is_flat: true,
+            interference: Box::new(|_, _, _, _| None),
+        }
+    }
+
+    /// Gives each rail a switch of its own, which no inventory shows.
+    pub(crate) fn isolated(self) -> Self {
+        Self { is_flat: false, ..self }
+    }
+
+    pub(crate) fn plug(
+        mut self,
+        nodes: impl IntoIterator<Item = usize>,
+        name: &str,
+        switch: &str,
+    ) -> Self {
+        self.rewired
+            .extend(nodes.into_iter().map(|node| ((node, name.to_owned()), switch.to_owned())));
+        self
+    }
+
+    pub(crate) fn cut(self, nodes: impl IntoIterator<Item = usize>, name: &str) -> Self {
+        nodes
+            .into_iter()
+            .fold(self, |world, node| world.plug([node], name, &format!("nowhere{node}{name}")))
+    }
+
+    pub(crate) fn interfere(
+        self,
+        with: impl Fn(usize, usize, usize, &str) -> Option<Observation> + 'static,
+    ) -> Self {
+        Self { interference: Box::new(with), ..self }
+    }
+
+    fn switch<'a>(&'a self, node: usize, name: &'a str) -> &'a str {
+        let usual = if self.is_flat && name.starts_with("ib") { "ib" } else { name };
+        self.rewired.get(&(node, name.to_owned())).map_or(usual, String::as_str)
+    }
+
+    fn observe(&self, pass: usize, from: &End, to: &End) -> Observation {
+        let ((from, own), (to, other)) = (locate(from), locate(to));
+        let by_wire = if self.switch(from, own) == self.switch(to, other) {
+            Observation::Passed
+        } else {
+            Observation::TimedOut
+        };
+        (self.interference)(pass, from, to, own).unwrap_or(by_wire)
+    }
+
+    pub(crate) fn run(&self) -> Run {
+        let nodes: Vec<_> = self.nodes.iter().collect();
+        let (mut passes, mut busiest) = (Vec::new(), 0);
+        loop {
+            let probes = match next_step(&nodes, &self.policy, &passes) {
+                Step::Decided(outcome) => {
+                    return Run { outcome: *outcome, passes: passes.len(), busiest };
+                }
+                Step::Probe(probes) => probes,
+            };
+            let pass = passes.len();
+            assert!(pass < 3, "a fourth pass was asked for");
+            let mut load = vec![0; nodes.len()];
+            probes.iter().flat_map(|it| &it.ends).for_each(|it| load[locate(it).0] += 1);
+            busiest = load.into_iter().fold(busiest, usize::max);
+            let test = |probe: railcheck_model::probe::Probe| {
+                let [a, b] = &probe.ends;
+                assert_ne!(a.node, b.node);
+                ProbeResult { seen: [self.observe(pass, a, b), self.observe(pass, b, a)], probe }
+            };
+            passes.push(probes.into_iter().map(test).collect());
+        }
+    }
+}
+
+fn locate(end: &End) -> (usize, &str) {
+    let name = match &end.endpoint {
+        Endpoint::Tcp(it) => &it.interface,
+        Endpoint::Rdma(it) => &it.device,
+    };
+    (end.node[1..].parse().unwrap(), name)
+}
+
+pub(crate) fn all(nodes: Range<usize>) -> Vec<usize> {
+    nodes.collect()
+}
+
+impl Run {
+    /// Each warning and error, with its nodes.
+    pub(crate) fn alarms(&self) -> Vec<(Code, Vec<usize>)> {
+        let loud = self.outcome.findings.iter().filter(|it| it.severity != Severity::Info);
+        loud.map(|it| (it.code, it.nodes.iter().map(|it| it[1..].parse().unwrap()).collect()))
+            .collect()
+    }
+
+    /// Such as `infiniband x2, control fast, probed`.
+    pub(crate) fn summary(&self) -> String {
+        self.outcome.plan.as_ref().map_or("refused".into(), |plan| {
+            let control = &plan.nodes[0].control.as_ref().unwrap().interface;
+            format!(
+                "{} x{}, control {control}, {}",
+                plan.transport,
+                plan.nodes[0].rails.len(),
+                plan.evidence
+            )
+        })
+    }
+
+    pub(crate) fn variable(&self, node: usize, name: &str) -> Option<&str> {
+        self.outcome.plan.as_ref().unwrap().nodes[node].env.get(name).map(|it| it.as_str())
+    }
+}
