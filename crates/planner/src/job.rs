@@ -4,12 +4,13 @@ use std::{collections::BTreeSet, fmt, ops::Range};
 
 use railcheck_model::{Inventory, Library, Policy, hostlist};
 
-use crate::{libraries, probing::Known};
+use crate::{ip::Routes, libraries, probing::Known};
 
 pub(crate) struct Job<'a> {
     pub(crate) nodes: Vec<&'a Inventory>,
     pub(crate) policy: &'a Policy,
     pub(crate) known: &'a Known,
+    pub(crate) routes: Routes<'a>,
     /// The libraries that get settings.
     pub(crate) libraries: BTreeSet<Library>,
 }
@@ -24,7 +25,7 @@ impl<'a> Job<'a> {
     /// `nodes` come from [`in_order`].
     pub(crate) fn new(nodes: Vec<&'a Inventory>, policy: &'a Policy, known: &'a Known) -> Self {
         let libraries = libraries::wanted(&nodes, policy);
-        Self { nodes, policy, known, libraries }
+        Self { routes: Routes::of(&nodes), nodes, policy, known, libraries }
     }
 
     pub(crate) fn size(&self) -> usize {

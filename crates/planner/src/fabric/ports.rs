@@ -35,7 +35,7 @@ pub(crate) struct Member<'a> {
     pub(crate) device: &'a Device,
     pub(crate) port: &'a Port,
     /// On RoCE, the GID to use and where its address is configured.
-    pub(crate) gid: Option<(&'a Gid, &'a Interface, &'a IpNet)>,
+    pub(crate) gid: Option<(&'a Gid, &'a Interface, IpNet)>,
     /// On InfiniBand, the shared partition's entry, unless the table could not be read.
     pub(crate) pkey: Option<Pkey>,
     /// Equal for ports that connect. `None` for one that connects to no other node.
@@ -56,8 +56,8 @@ impl<'a> Member<'a> {
         self.gid.map(|(gid, ..)| gid.index)
     }
 
-    pub(crate) fn address(&self) -> Option<&'a IpNet> {
-        self.gid.map(|(.., address)| address)
+    pub(crate) fn address(&self) -> Option<&IpNet> {
+        self.gid.as_ref().map(|(.., address)| address)
     }
 
     pub(crate) fn rate(&self) -> Rate {
@@ -79,7 +79,7 @@ impl<'a> Member<'a> {
         }
         let interface =
             job.nodes[node].interface(self.port.interface.as_ref()?).filter(|it| it.up)?;
-        Some(Attachment { node, interface, address: interface.addresses.first()? })
+        Some(Attachment { node, interface, address: *interface.addresses.first()? })
     }
 
     pub(super) fn position(&self) -> (Option<u16>, u16) {

@@ -110,7 +110,7 @@ fn label_with<'a>(
             if let Some((interface, address)) = home(job.nodes[node], gid)
                 .filter(|(it, _)| scope.allows_gid(&it.name, gid.address()))
             {
-                attachments.push(Attachment { node, interface, address });
+                attachments.push(Attachment { node, interface, address: *address });
                 choices.push(Choice { member: at, gid, is_asked_for: asked_for[at] == Some(gid) });
             }
         }

@@ -7,7 +7,7 @@ use railcheck_model::{Interface, InterfaceKind, Inventory, Rate};
 
 use super::{
     Attachment, Routing, find_networks, is_ipv6_link_local,
-    routes::{Span, Table, number},
+    routes::{Span, number},
 };
 use crate::{fabric, job::Job, scope::Scope, tally};
 
@@ -101,23 +101,29 @@ impl<'a> Networks<'a> {
     pub(crate) fn guesses(&self, job: &Job<'a>) -> Vec<Vec<Attachment<'a>>> {
         let wide = self.partial.iter().take(GUESSES).map(Vec::as_slice).pad_using(1, |_| &[]);
         let is_possible = |it: &Vec<Attachment>| {
-            it.iter().map(Attachment::ip).all_unique() && it.iter().map(Attachment::family).all_equal()
+            it.iter().map(Attachment::ip).all_unique()
+                && it.iter().map(Attachment::family).all_equal()
         };
         wide.flat_map(|it| self.completions(job, it)).filter(is_possible).collect()
     }
 
     fn completions(&self, job: &Job<'a>, network: &[Attachment<'a>]) -> Vec<Vec<Attachment<'a>>> {
-        let is_namesake = |it: &Attachment| network.first().is_some_and(|first| first.name() == it.name());
+        let is_namesake =
+            |it: &Attachment| network.first().is_some_and(|first| first.name() == it.name());
         let choices = job.all().map(|node| match of_node(network, node) {
             [] => {
-                let own = of_node(&self.attachments, node).iter().copied().filter(|it| !is_ipv6_link_local(it.ip()));
+                let own = of_node(&self.attachments, node)
+                    .iter()
+                    .copied()
+                    .filter(|it| !is_ipv6_link_local(it.ip()));
                 own.sorted_by_key(|it| (!is_namesake(it), preference(job, it))).collect_vec()
             }
             [first, ..] => vec![*first],
         });
         let choices = choices.collect_vec();
         let depth = choices.iter().map(Vec::len).max().unwrap_or(0).min(GUESSES);
-        let completion = |at: usize| choices.iter().map(|it| it.get(at).or(it.first()).copied()).collect();
+        let completion =
+            |at: usize| choices.iter().map(|it| it.get(at).or(it.first()).copied()).collect();
         (0..depth).filter_map(completion).collect()
     }
 }
@@ -197,7 +203,7 @@ fn attachments<'a>(job: &Job<'a>, scope: &Scope) -> Vec<Attachment<'a>> {
             && !job.known.has_failed(job.name(node), &it.name, 0)
     });
     let first = usable.filter_map(|(node, interface)| {
-        Some(Attachment { node, interface, address: interface.addresses.first()? })
+        Some(Attachment { node, interface, address: *interface.addresses.first()? })
     });
     first.filter(|it| !it.ip().is_loopback()).collect()
 }
@@ -232,10 +238,10 @@ fn diverted_by<'a>(
         let rest = &peers[peers.partition_point(|it| it.0 < span.0)..];
         rest.iter().take_while(|it| it.0 <= span.1).any(|it| it.1 != from.node)
     };
-    let exits = Table::new(job.nodes[from.node], from, false, within).exits(within);
-    exits
-        .into_iter()
-        .find_map(|(span, exit)| exit.filter(|&it| it != from.name() && holds_a_peer(span)))
+    let exits = job.routes.table(from, false, within).exits(within);
+    exits.into_iter().find_map(|(span, exit)| {
+        exit.filter(|&it| *it != from.interface.name && holds_a_peer(span)).map(|it| it.as_str())
+    })
 }
 
 fn holds_default_route(node: &Inventory, interface: &Interface) -> bool {

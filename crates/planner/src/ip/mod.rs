@@ -11,13 +11,14 @@ pub(crate) use common::{Network, Networks, can_be_listed};
 use ipnet::IpNet;
 use railcheck_model::Interface;
 pub(crate) use reach::{Routing, find_networks};
+pub(crate) use routes::Routes;
 
 /// One address of one node.
 #[derive(Clone, Copy)]
 pub(crate) struct Attachment<'a> {
     pub(crate) node: usize,
     pub(crate) interface: &'a Interface,
-    pub(crate) address: &'a IpNet,
+    pub(crate) address: IpNet,
 }
 
 impl<'a> Attachment<'a> {

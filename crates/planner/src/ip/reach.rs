@@ -6,10 +6,12 @@
 use std::{cmp::Reverse, ops::Range};
 
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{
     Attachment,
-    routes::{Span, Table, number},
+    routes::{Span, number},
 };
 use crate::job::Job;
 
@@ -39,7 +41,7 @@ pub(crate) fn find_networks(job: &Job, attachments: &[Attachment], routing: Rout
     let sorted = search.distinct_addresses();
     let mut groups = search.subnets(&sorted);
     if routing != Routing::Off {
-        groups.extend(search.routed(&sorted));
+        groups.extend(search.routed(&sorted, &groups));
     }
     groups.retain(|group| group.nodes > 1);
     groups.sort_by_key(|group| {
@@ -74,8 +76,7 @@ impl<'a> Search<'_, 'a> {
             .collect()
     }
 
-    fn group(&self, points: &[Point]) -> Group {
-        let members = points.iter().map(|it| it.1).sorted_unstable().collect_vec();
+    fn group(&self, members: Vec<usize>) -> Group {
         Group {
             nodes: members.iter().map(|&it| self.attachments[it].node).dedup().count(),
             members,
@@ -83,17 +84,24 @@ impl<'a> Search<'_, 'a> {
     }
 
     fn subnet(&self, member: usize) -> Span {
-        Span::of(self.attachments[member].address)
+        Span::of(&self.attachments[member].address)
     }
 
     fn subnets(&self, sorted: &[Point]) -> Vec<Group> {
-        let mut points = sorted.to_vec();
-        points.sort_by_cached_key(|it| self.subnet(it.1));
-        let subnets = points.chunk_by(|a, b| self.subnet(a.1) == self.subnet(b.1));
-        subnets.filter(|it| it.len() > 1).map(|it| self.group(it)).collect()
+        let mut is_distinct = vec![false; self.attachments.len()];
+        sorted.iter().for_each(|it| is_distinct[it.1] = true);
+        let mut subnets: FxHashMap<Span, SmallVec<[usize; 1]>> = FxHashMap::default();
+        for member in is_distinct.into_iter().positions(|it| it) {
+            subnets.entry(self.subnet(member)).or_default().push(member);
+        }
+        subnets
+            .into_values()
+            .filter(|it| it.len() > 1)
+            .map(|it| self.group(it.into_vec()))
+            .collect()
     }
 
-    fn routed(&self, sorted: &[Point]) -> Vec<Group> {
+    fn routed(&self, sorted: &[Point], subnets: &[Group]) -> Vec<Group> {
         let anchors = (0..ANCHOR_NODES).map(|it| it * (self.job.size() - 1) / (ANCHOR_NODES - 1));
         let mut groups: Vec<Group> = Vec::new();
         for anchor in anchors.dedup().flat_map(|node| self.of_node(node)) {
@@ -101,17 +109,28 @@ impl<'a> Search<'_, 'a> {
                 self.job.is_majority(group.nodes) && group.members.binary_search(&anchor).is_ok()
             });
             let point = (number(self.attachments[anchor].ip()), anchor);
-            if is_settled || sorted.binary_search(&point).is_err() {
+            if is_settled
+                || sorted.binary_search(&point).is_err()
+                || self.is_confined(anchor, subnets)
+            {
                 continue;
             }
             let mut members = self.around(anchor, sorted);
             if !members.iter().map(|it| self.subnet(it.1)).all_equal() {
                 self.prune(&mut members);
             }
-            groups.push(self.group(&members));
+            groups.push(self.group(members.iter().map(|it| it.1).sorted_unstable().collect()));
         }
         groups.retain(|group| !group.members.iter().map(|&it| self.subnet(it)).all_equal());
         groups
+    }
+
+    /// Whether the anchor has no route beyond a subnet that already joins every node.
+    fn is_confined(&self, anchor: usize, subnets: &[Group]) -> bool {
+        self.stretches(anchor, Span::EVERYTHING, true).all(|it| self.subnet(anchor).holds(it))
+            && subnets
+                .iter()
+                .any(|it| it.nodes == self.job.size() && it.members.binary_search(&anchor).is_ok())
     }
 
     fn of_node(&self, node: usize) -> Range<usize> {
@@ -122,16 +141,18 @@ impl<'a> Search<'_, 'a> {
     /// The stretches of `within` that a member reaches, or those that it does not.
     fn stretches(&self, member: usize, within: Span, reached: bool) -> impl Iterator<Item = Span> {
         let from = self.attachments[member];
-        let table =
-            Table::new(self.job.nodes[from.node], &from, self.routing == Routing::BySource, within);
-        let exits = table.trusting(from.address).exits(within).into_iter();
-        exits.filter(move |&(_, exit)| (exit == Some(from.name())) == reached).map(|(span, _)| span)
+        let table = self.job.routes.table(&from, self.routing == Routing::BySource, within);
+        let exits = table.trusting(&from.address).exits(within).into_iter();
+        exits
+            .filter(move |&(_, exit)| (exit == Some(&from.interface.name)) == reached)
+            .map(|(span, _)| span)
     }
 
     fn reaches(&self, from: usize, to: usize) -> bool {
         let to = self.attachments[to].ip();
         self.attachments[from].ip().is_ipv4() == to.is_ipv4()
-            && self.stretches(from, Span::at(to), true).next().is_some()
+            && (self.subnet(from).holds(Span::at(to))
+                || self.stretches(from, Span::at(to), true).next().is_some())
     }
 
     /// The anchor, all that connect with it, and its node's other addresses that do likewise.

@@ -3,9 +3,10 @@
 use std::{cmp::Reverse, net::IpAddr};
 
 use ipnet::IpNet;
-use railcheck_model::Inventory;
+use railcheck_model::{Inventory, Text};
+use smallvec::SmallVec;
 
-use super::Attachment;
+use super::{Attachment, is_ipv6_link_local};
 
 /// An address as a number, for sorting and ranges.
 pub(super) fn number(address: IpAddr) -> u128 {
@@ -16,7 +17,7 @@ pub(super) fn number(address: IpAddr) -> u128 {
 }
 
 /// An inclusive range of addresses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Span(pub(super) u128, pub(super) u128);
 
 impl Span {
@@ -33,7 +34,7 @@ impl Span {
         Self(number(address), number(address))
     }
 
-    fn holds(self, other: Self) -> bool {
+    pub(super) fn holds(self, other: Self) -> bool {
         self.0 <= other.0 && other.1 <= self.1
     }
 
@@ -42,69 +43,102 @@ impl Span {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Entry<'a> {
     to: Span,
-    interface: &'a str,
+    interface: &'a Text,
+    from: Option<&'a IpNet>,
     metric: u32,
+    is_ipv4: bool,
 }
 
-/// A node's routes as seen from one of its addresses.
-pub(super) struct Table<'a> {
-    own: &'a str,
+/// Every node's routes, listed and implied, side by side. Lookups are many, and chasing pointers
+/// through the inventories for each would be most of the planner's work.
+pub(crate) struct Routes<'a> {
     entries: Vec<Entry<'a>>,
+    starts: Vec<usize>,
+}
+
+impl<'a> Routes<'a> {
+    pub(crate) fn of(nodes: &[&'a Inventory]) -> Self {
+        let (mut entries, mut starts) = (Vec::new(), vec![0]);
+        let entry = |to: &IpNet, interface, from, metric| Entry {
+            to: Span::of(to),
+            interface,
+            from,
+            metric,
+            is_ipv4: to.addr().is_ipv4(),
+        };
+        for node in nodes {
+            let start = entries.len();
+            entries.extend(
+                node.routes
+                    .iter()
+                    .map(|it| entry(&it.to, &it.interface, it.from.as_ref(), it.metric)),
+            );
+            let listed = start..entries.len();
+            for interface in node.interfaces.iter().filter(|it| it.up) {
+                for address in interface
+                    .addresses
+                    .iter()
+                    .filter(|it| !is_ipv6_link_local(it.addr()) && !it.addr().is_loopback())
+                {
+                    let implied = entry(address, &interface.name, None, 0);
+                    let is_same = |it: &Entry| {
+                        (it.to, it.interface, it.from) == (implied.to, implied.interface, None)
+                    };
+                    if !entries[listed.clone()].iter().any(is_same) {
+                        entries.push(implied);
+                    }
+                }
+            }
+            starts.push(entries.len());
+        }
+        Self { entries, starts }
+    }
+
+    /// The routes that bear on `within`, as seen from one address. Source rules apply to RoCE,
+    /// which binds its address, and not to the libraries' TCP sockets, which do not.
+    pub(super) fn table(&self, from: &Attachment<'a>, by_source: bool, within: Span) -> Table<'a> {
+        let source = from.ip();
+        let is_selected = |it: &Entry| it.from.is_none_or(|it| by_source && it.contains(&source));
+        let own = self.entries[self.starts[from.node]..self.starts[from.node + 1]].iter().copied();
+        let mut entries: Entries = own
+            .filter(|it| {
+                it.to.overlaps(within) && it.is_ipv4 == source.is_ipv4() && is_selected(it)
+            })
+            .collect();
+        let ruled: Entries = entries.iter().copied().filter(|it| it.from.is_some()).collect();
+        entries.retain(|main| main.from.is_some() || !ruled.iter().any(|it| it.to.holds(main.to)));
+        Table { own: &from.interface.name, entries }
+    }
+}
+
+type Entries<'a> = SmallVec<[Entry<'a>; 4]>;
+type Exits<'a> = SmallVec<[(Span, Option<&'a Text>); 4]>;
+
+pub(super) struct Table<'a> {
+    own: &'a Text,
+    entries: Entries<'a>,
 }
 
 impl<'a> Table<'a> {
-    /// The routes that bear on `within`. Source rules apply to RoCE, which binds its address, and
-    /// not to the libraries' TCP sockets, which do not.
-    pub(super) fn new(
-        node: &'a Inventory,
-        from: &Attachment<'a>,
-        by_source: bool,
-        within: Span,
-    ) -> Self {
-        let source = from.ip();
-        let entry = |to: &IpNet, interface: &'a str, metric| {
-            let is_family = to.addr().is_ipv4() == source.is_ipv4();
-            let to = Span::of(to);
-            (is_family && to.overlaps(within)).then_some(Entry { to, interface, metric })
-        };
-        let listed = |wanted: fn(Option<&IpNet>, IpAddr) -> bool| {
-            let routes = node.routes.iter().filter(move |it| wanted(it.from.as_ref(), source));
-            routes.filter_map(|it| entry(&it.to, &it.interface, it.metric))
-        };
-        let mut entries: Vec<_> = listed(|from, _| from.is_none()).collect();
-        let count = entries.len();
-        for interface in node.interfaces.iter().filter(|it| it.up) {
-            for implied in interface.addresses.iter().filter_map(|it| entry(it, &interface.name, 0))
-            {
-                if !entries[..count]
-                    .iter()
-                    .any(|it| (it.to, it.interface) == (implied.to, implied.interface))
-                {
-                    entries.push(implied);
-                }
-            }
-        }
-        if by_source {
-            let ruled: Vec<_> =
-                listed(|from, source| from.is_some_and(|it| it.contains(&source))).collect();
-            entries.retain(|main| !ruled.iter().any(|it| it.to.holds(main.to)));
-            entries.extend(ruled);
-        }
-        Self { own: from.name(), entries }
-    }
-
     /// Takes a subnet to be reached by its own interface, whatever the routes say.
     pub(super) fn trusting(mut self, subnet: &IpNet) -> Self {
         let to = Span::of(subnet);
         self.entries.retain(|it| !to.holds(it.to));
-        self.entries.push(Entry { to, interface: self.own, metric: 0 });
+        self.entries.push(Entry {
+            to,
+            interface: self.own,
+            from: None,
+            metric: 0,
+            is_ipv4: subnet.addr().is_ipv4(),
+        });
         self
     }
 
     /// Cuts `within` into stretches, each with its way out, if it has one.
-    pub(super) fn exits(mut self, within: Span) -> Vec<(Span, Option<&'a str>)> {
+    pub(super) fn exits(mut self, within: Span) -> Exits<'a> {
         // Of equal routes ours counts, since a multipath route uses them all.
         let own = self.own;
         self.entries.sort_unstable_by_key(|it| {
@@ -113,13 +147,13 @@ impl<'a> Table<'a> {
         self.entries.dedup_by_key(|it| it.to);
 
         // Prefixes nest, so the innermost open one is the best route.
-        let mut stretches = Vec::new();
-        let mut open: Vec<&Entry> = Vec::new();
+        let mut stretches = Exits::new();
+        let mut open: SmallVec<[&Entry; 4]> = SmallVec::new();
         let mut waiting = self.entries.iter().peekable();
         let mut at = within.0;
         loop {
             open.extend(std::iter::from_fn(|| waiting.next_if(|it| it.to.0 <= at)));
-            while open.pop_if(|it| it.to.1 < at).is_some() {}
+            open.retain(|it| it.to.1 >= at);
             let ends = [open.last().map(|it| it.to.1), waiting.peek().map(|it| it.to.0 - 1)];
             let last = ends.into_iter().flatten().fold(within.1, u128::min);
             stretches.push((Span(at, last), open.last().map(|it| it.interface)));
