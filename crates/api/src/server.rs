@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -71,31 +71,23 @@ pub type Inbox<T> = BoxStream<T>;
 
 type Route = BoxCloneSyncService<hyper::Request<Incoming>, hyper::Response<Body>, Infallible>;
 
+/// Built when first called for, so that a job's start does not pay for it.
+static REFLECTION: LazyLock<Option<[Route; 2]>> = LazyLock::new(|| {
+    let builder = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Some([Route::new(builder().build_v1().ok()?), Route::new(builder().build_v1alpha().ok()?)])
+});
+
 /// What all connections share.
-#[derive(Clone)]
+#[derive(Default)]
 pub struct Server {
     health: HealthReporter,
-    /// By the start of a call's path.
-    standard: Arc<[(&'static str, Route)]>,
 }
 
 impl Server {
-    pub fn new() -> Result<Self, tonic_reflection::server::Error> {
-        let health = HealthReporter::new();
-        let checks = HealthServer::new(HealthService::from_health_reporter(health.clone()));
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let standard = [
-            ("/grpc.health.v1.", Route::new(checks)),
-            ("/grpc.reflection.v1.", Route::new(reflection().build_v1()?)),
-            ("/grpc.reflection.v1alpha.", Route::new(reflection().build_v1alpha()?)),
-        ];
-        Ok(Self { health, standard: standard.into() })
-    }
-
     pub async fn set_serving(&self, serving: bool) {
         let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
         self.health.set_service_status(SERVICE_NAME, status).await;
@@ -106,10 +98,18 @@ impl Server {
         let adapter = Arc::new(Adapter { handler: Arc::new(handler), admitted: false.into() });
         let api = CoordinatorServer::from_arc(adapter.clone());
         let api = Route::new(api.max_decoding_message_size(limits::MESSAGE_BYTES));
-        let standard = self.standard.clone();
+        let health = HealthService::from_health_reporter(self.health.clone());
+        let health = Route::new(HealthServer::new(health));
         let route = service_fn(move |request: hyper::Request<Incoming>| {
-            let found = standard.iter().find(|(path, _)| request.uri().path().starts_with(path));
-            found.map_or(&api, |(_, route)| route).clone().oneshot(request)
+            let route = match request.uri().path().split('/').nth(1) {
+                Some("grpc.health.v1.Health") => Some(&health),
+                Some("grpc.reflection.v1.ServerReflection") => REFLECTION.as_ref().map(|it| &it[0]),
+                Some("grpc.reflection.v1alpha.ServerReflection") => {
+                    REFLECTION.as_ref().map(|it| &it[1])
+                }
+                _ => None,
+            };
+            route.unwrap_or(&api).clone().oneshot(request)
         });
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())

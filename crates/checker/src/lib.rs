@@ -57,11 +57,7 @@ pub fn check(inventories: &[&Inventory], policy: &Policy, plan: &Plan) -> Vec<Vi
         }
         for ((library, claim), agreement) in &mut libraries {
             found.note(Some(**library), name, || {
-                let mut selection = node.select(**library)?;
-                // NVSHMEM has no TCP transport, so that claim is only about its bootstrap.
-                if **library == Library::Nvshmem && claim.transport == Transport::Tcp {
-                    selection.data = Data::Unknown;
-                }
+                let selection = node.select(**library)?;
                 if plan.transport == Transport::Local {
                     return Ok(());
                 }

@@ -2,10 +2,12 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail, ensure};
 use railcheck_api::{
-    Address, Tcp,
-    client::{Client, Pace},
+    Address, Dial, Tcp,
+    client::{Client, Credential, Pace},
+    munge::Munge,
+    tls::{Identity, Tls},
 };
 
 use crate::{exit::Failure, files};
@@ -16,7 +18,10 @@ pub(crate) struct ConnectionArgs {
     /// The coordinator as HOST[:PORT], or a list of those that stand in for each other
     #[arg(long, value_delimiter = ',', value_name = "ADDR")]
     pub(crate) coordinator: Vec<Address>,
-    /// Talk in plain text beyond loopback
+    /// The certificate of the CA that vouches for the coordinator. Turns on TLS
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Talk in plain text, even beyond loopback
     #[arg(long)]
     insecure: bool,
 }
@@ -26,6 +31,19 @@ pub(crate) struct TokenArgs {
     /// A file that holds your token for the coordinator, or the job's for --rendezvous
     #[arg(long, value_name = "FILE", help_heading = "Coordinator")]
     token_file: Option<PathBuf>,
+    /// munged's socket, for use without a token [default: MUNGE's own]
+    #[arg(long, value_name = "PATH", help_heading = "Coordinator")]
+    munge_socket: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct IdentityArgs {
+    /// This host's certificate
+    #[arg(long, value_name = "FILE")]
+    cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
 }
 
 impl TokenArgs {
@@ -38,23 +56,56 @@ impl TokenArgs {
     }
 }
 
+impl IdentityArgs {
+    pub(crate) fn identity(&self) -> Result<Option<Identity>, Failure> {
+        identity(&self.cert, &self.key, "--cert and --key")
+    }
+}
+
+/// Checked here, since either flag may have come from the config file.
+pub(crate) fn identity(
+    cert: &Option<PathBuf>,
+    key: &Option<PathBuf>,
+    flags: &str,
+) -> Result<Option<Identity>, Failure> {
+    if cert.is_some() != key.is_some() {
+        return Err(Failure::bad_input(anyhow!("{flags} go together")));
+    }
+    Ok(cert.clone().zip(key.clone()).map(|(certificate, key)| Identity { certificate, key }))
+}
+
 impl ConnectionArgs {
-    pub(crate) fn user_client(&self, _token: &TokenArgs) -> Result<Client, Failure> {
-        self.client(if self.coordinator.len() > 1 { Pace::JOB_WITH_STANDBYS } else { Pace::JOB })
+    pub(crate) fn user_client(&self, user: &TokenArgs) -> Result<Client, Failure> {
+        let pace = if self.coordinator.len() > 1 { Pace::JOB_WITH_STANDBYS } else { Pace::JOB };
+        let credential: Box<dyn Credential> = match user.token()? {
+            Some(token) => Box::new(format!("Bearer {token}")),
+            None => Box::new(Munge::new(user.munge_socket.clone())),
+        };
+        // A credential is never sent in plain text.
+        Ok(self.client(pace, None)?.with_credential(self.authority().map(|_| credential)))
     }
 
-    pub(crate) fn client(&self, pace: Pace) -> Result<Client, Failure> {
-        if self.coordinator.is_empty() {
-            return Err(Failure::bad_input(anyhow!(
-                "no coordinator is named: pass --coordinator HOST, or set it in the config file"
-            )));
+    pub(crate) fn client(&self, pace: Pace, identity: Option<Identity>) -> Result<Client, Failure> {
+        let dial = self.dial(identity).map_err(Failure::bad_input)?;
+        Ok(Client::new(self.coordinator.clone(), dial, pace))
+    }
+
+    fn authority(&self) -> Option<&PathBuf> {
+        self.ca.as_ref().filter(|_| !self.insecure)
+    }
+
+    fn dial(&self, identity: Option<Identity>) -> anyhow::Result<Arc<dyn Dial>> {
+        ensure!(
+            !self.coordinator.is_empty(),
+            "no coordinator is named: pass --coordinator HOST, or set it in the config file"
+        );
+        if let Some(ca) = self.authority() {
+            return Ok(Arc::new(Tls::new(ca.clone(), identity)?));
         }
-        if let Some(remote) = self.coordinator.iter().find(|it| !self.insecure && !it.is_loopback())
-        {
-            return Err(Failure::bad_input(anyhow!(
-                "{remote} is beyond loopback: pass --insecure to talk to it in plain text"
-            )));
+        ensure!(identity.is_none() || self.insecure, "--cert needs --ca");
+        match self.coordinator.iter().find(|it| !self.insecure && !it.is_loopback()) {
+            Some(remote) => bail!("{remote} is beyond loopback: pass --ca for TLS, or --insecure"),
+            None => Ok(Arc::new(Tcp)),
         }
-        Ok(Client::new(self.coordinator.clone(), Arc::new(Tcp), pace))
     }
 }

@@ -10,6 +10,7 @@ mod job;
 mod node;
 mod output;
 mod policy;
+mod query;
 mod runtime;
 mod values;
 
@@ -48,6 +49,12 @@ enum Command {
     Inventory(commands::inventory::Args),
     /// Say what a finding means and how to mend it
     Explain(commands::explain::Args),
+    /// List stored verdicts, newest first
+    Jobs(commands::jobs::Args),
+    /// Show a job's stored verdict, or export the inventories behind it
+    Show(commands::show::Args),
+    /// Make a CA, and certificates for a coordinator and its nodes
+    Certs(commands::certs::Args),
     /// The service on each node: publishes its inventory and serves probes
     Agent(commands::agent::Args),
     /// The service on the head node: holds inventories and runs rendezvous
@@ -71,6 +78,9 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Plan(args) => commands::plan::main(args),
         Command::Inventory(args) => commands::inventory::main(args),
         Command::Explain(args) => commands::explain::main(args),
+        Command::Jobs(args) => commands::jobs::main(args),
+        Command::Show(args) => commands::show::main(args),
+        Command::Certs(args) => commands::certs::main(args),
         Command::Agent(args) => commands::agent::main(args),
         Command::Coordinator(args) => commands::coordinator::main(args),
     }

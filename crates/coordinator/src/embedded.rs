@@ -23,7 +23,7 @@ pub async fn serve(
     job: Job,
     host_gone: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let service = Service::new(Access::Job { job: job.id, token: job.token }).await?;
+    let service = Service::new(Access::Job { job: job.id, token: job.token }).await;
     let desk = service.lead_with(Rendezvous::for_one_round(), Arc::new(Memory::default())).await;
     let mut stage = desk.stage.subscribe();
     let abandoned = async {

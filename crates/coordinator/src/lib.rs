@@ -23,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-pub use access::{Access, job_credential};
+pub use access::{Access, Site, SiteFiles, job_credential, parse_tokens};
 pub use listen::{bind, bind_everywhere, listen, raise_descriptor_limit};
 pub use record::{JobKey, Record};
 pub use service::Service;

@@ -1,17 +1,30 @@
 //! Accepting connections.
 
 use std::{
+    convert::Infallible,
+    fmt::Display,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
+use railcheck_api::Status;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep, timeout},
+};
 
-use crate::Service;
+use crate::{Access, Service, access::Standing};
 
+const CONNECTIONS: usize = 500_000;
+const RESERVED_DESCRIPTORS: usize = 256;
+const TIME_TO_REFUSE: Duration = Duration::from_secs(1);
+const TIME_TO_SHAKE_HANDS: Duration = Duration::from_secs(30);
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 0x16;
 /// A whole cluster may connect at once. The kernel caps this at `somaxconn`.
 const BACKLOG: u32 = 16_384;
 
@@ -42,17 +55,81 @@ pub fn raise_descriptor_limit() {
 }
 
 /// Serves until dropped.
-pub async fn listen(listener: TcpListener, service: Arc<Service>) -> std::convert::Infallible {
+pub async fn listen(listener: TcpListener, service: Arc<Service>) -> Infallible {
+    let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize);
+    // Kept for the store, for MUNGE, and for telling callers that the coordinator is full.
+    let reserve = RESERVED_DESCRIPTORS.min(descriptors / 2);
+    let limit = CONNECTIONS.min(descriptors - reserve);
+    let [places, overflow] = [limit, reserve / 4].map(|count| Arc::new(Semaphore::new(count)));
+    let full = match limit {
+        CONNECTIONS => format!("the coordinator is at its limit of {limit} connections"),
+        _ => format!(
+            "the coordinator is short of file descriptors at {limit} connections; raise its \
+             LimitNOFILE"
+        ),
+    };
+    let mut complaints = Complaints::default();
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let _ = stream.set_nodelay(true);
-                tokio::spawn(service.clone().serve(stream));
-            }
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
             Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                complaints.warn(format_args!("cannot accept a connection: {error}"));
+                sleep(Duration::from_millis(100)).await;
+                continue;
             }
+        };
+        if let Ok(place) = places.clone().try_acquire_owned() {
+            tokio::spawn(serve(service.clone(), stream, None, place));
+            continue;
+        }
+        complaints.warn(&full);
+        if let Ok(place) = overflow.clone().try_acquire_owned() {
+            let refusal = Some(Status::resource_exhausted(&full));
+            tokio::spawn(timeout(TIME_TO_REFUSE, serve(service.clone(), stream, refusal, place)));
+        }
+    }
+}
+
+async fn serve(
+    service: Arc<Service>,
+    stream: TcpStream,
+    refusal: Option<Status>,
+    _place: OwnedSemaphorePermit,
+) {
+    let _ = stream.set_nodelay(true);
+    let standing = |standing| refusal.map_or(standing, Standing::Refused);
+    let Access::Site(site) = &service.access else {
+        return service.serve_with(stream, standing(Standing::Plain)).await;
+    };
+    // Plain text is served too, so that the caller learns what it lacks and health checks work.
+    let mut first = [0];
+    match timeout(TIME_TO_SHAKE_HANDS, stream.peek(&mut first)).await {
+        Ok(Ok(1)) if first == [TLS_HANDSHAKE] => {}
+        Ok(Ok(1)) => return service.serve_with(stream, standing(Standing::Plain)).await,
+        _ => return,
+    }
+    let from = stream.peer_addr().map(|address| address.ip().to_canonical()).ok();
+    // Boxed, or every connection would carry the handshake's memory for life.
+    match Box::pin(timeout(TIME_TO_SHAKE_HANDS, site.acceptor().accept(stream))).await {
+        Ok(Ok((stream, certificate))) => {
+            service.serve_with(stream, standing(Standing::Tls(certificate))).await;
+        }
+        Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+            tracing::warn!(from = from.map(tracing::field::display), "TLS failed: {error}");
+        }
+        _ => {}
+    }
+}
+
+/// Says a thing once in a while, however often it happens.
+#[derive(Default)]
+struct Complaints(Option<Instant>);
+
+impl Complaints {
+    fn warn(&mut self, complaint: impl Display) {
+        if self.0.is_none_or(|last| last.elapsed() > Duration::from_secs(10)) {
+            self.0 = Some(Instant::now());
+            tracing::warn!("{complaint}");
         }
     }
 }

@@ -13,7 +13,7 @@ use railcheck_model::Outcome;
 use tokio::sync::{mpsc, watch};
 
 use crate::{
-    access::{Access, Caller},
+    access::{Access, Caller, Standing},
     check,
     desk::Desk,
     registry::Registry,
@@ -25,7 +25,7 @@ const TIME_FOR_FIRST_MESSAGE: Duration = Duration::from_secs(30);
 
 pub struct Service {
     server: Server,
-    access: Access,
+    pub(crate) access: Access,
     term: watch::Sender<Option<Arc<Term>>>,
 }
 
@@ -37,10 +37,10 @@ pub(crate) struct Term {
 
 impl Service {
     /// A standby, until [`Self::lead`].
-    pub async fn new(access: Access) -> anyhow::Result<Arc<Self>> {
-        let service = Self { server: Server::new()?, access, term: watch::Sender::new(None) };
+    pub async fn new(access: Access) -> Arc<Self> {
+        let service = Self { server: Server::default(), access, term: watch::Sender::new(None) };
         service.stand_by().await;
-        Ok(Arc::new(service))
+        Arc::new(service)
     }
 
     /// Begins a term with no agents and no open rounds.
@@ -62,8 +62,15 @@ impl Service {
         self.server.set_serving(false).await;
     }
 
+    /// Serves a connection in plain text.
     pub async fn serve(self: Arc<Self>, io: impl Io) {
-        if let Err(error) = self.server.serve(io, Connection { service: self.clone() }).await {
+        self.serve_with(io, Standing::Plain).await;
+    }
+
+    pub(crate) async fn serve_with(self: &Arc<Self>, io: impl Io, standing: Standing) {
+        let connection = Connection { service: self.clone(), standing };
+        // On the heap, so that a plain connection does not take a TLS connection's room.
+        if let Err(error) = Box::pin(self.server.serve(io, connection)).await {
             tracing::debug!("a connection failed: {error}");
         }
     }
@@ -88,6 +95,7 @@ fn standby() -> Status {
 
 struct Connection {
     service: Arc<Service>,
+    standing: Standing,
 }
 
 async fn first_message<T>(inbox: &mut Inbox<T>) -> Result<Option<T>, Status> {
@@ -103,7 +111,7 @@ impl Handler for Connection {
         if !self.service.term.borrow().as_ref().is_some_and(|term| term.store.leads()) {
             return Err(standby());
         }
-        self.service.access.admit(credential).await
+        self.service.access.admit(&self.standing, credential).await
     }
 
     async fn check(&self, caller: Caller, request: Check) -> Result<Outcome, Status> {

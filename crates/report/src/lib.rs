@@ -9,11 +9,13 @@ mod inventory;
 mod page;
 mod phrase;
 mod settings;
+mod table;
 mod verdict;
 
 pub use explain::{codes, explain};
 pub use inventory::inventory;
 pub use page::printable;
+pub use table::table;
 pub use verdict::{is_all_well, one_line, report, report_with_settings};
 
 #[cfg(test)]

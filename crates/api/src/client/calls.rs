@@ -8,15 +8,17 @@ use tokio::{
     sync::{Mutex, mpsc},
     time::Instant,
 };
-use tonic::Streaming;
+use tonic::{Streaming, transport::Channel};
 
 use super::{Client, Error, Fault};
 use crate::{
     convert::{Wire, field},
     history::{PastRound, RoundQuery, RoundSummary},
-    pb::{self, get_round_response},
+    pb::{self, coordinator_client::CoordinatorClient, get_round_response},
     protocol::{Check, FromAgent, FromMember, Hello, Joining, ToAgent, ToMember},
 };
+
+const LARGEST_RESPONSE: usize = 1 << 30;
 
 /// A two-way stream. Dropping it gives up the place that it holds.
 pub struct Conversation<Out, In> {
@@ -61,10 +63,20 @@ pub struct Joined {
 }
 
 impl Client {
+    async fn call<T, Attempt: Future<Output = Result<T, Fault>>>(
+        &self,
+        deadline: Instant,
+        attempt: impl Fn(CoordinatorClient<Channel>) -> Attempt,
+    ) -> Result<T, Error> {
+        let stub =
+            |channel| CoordinatorClient::new(channel).max_decoding_message_size(LARGEST_RESPONSE);
+        self.race(deadline, |channel| attempt(stub(channel))).await
+    }
+
     /// Waits for at most the check's own timeout.
     pub async fn check(&self, check: &Check) -> Result<Outcome, Error> {
         let deadline = Instant::now() + check.timeout;
-        self.race(deadline, |mut stub| async move {
+        self.call(deadline, |mut stub| async move {
             let request = Check { timeout: time_left(deadline), ..check.clone() }.write();
             let response = stub.check(self.request(request).await?).await?.into_inner();
             Ok(field("outcome", response.outcome)?)
@@ -84,7 +96,7 @@ impl Client {
         // Two addresses may lead to one coordinator, where a second join would unseat the first.
         let one_at_a_time = &Mutex::new(());
         let began = Instant::now();
-        self.race(give_up, |mut stub| async move {
+        self.call(give_up, |mut stub| async move {
             let (outbox, requests) = outbox::<_, pb::JoinRequest>();
             // Only a live leader that admits this caller answers, and nothing is sent until then.
             let responses = stub.join(self.request(requests).await?).await?.into_inner();
@@ -110,7 +122,7 @@ impl Client {
         hello: &impl Fn() -> Hello,
         give_up: Instant,
     ) -> Result<(Conversation<FromAgent, ToAgent>, ToAgent), Error> {
-        self.race(give_up, |mut stub| async move {
+        self.call(give_up, |mut stub| async move {
             let (outbox, requests) = outbox::<_, pb::AttendRequest>();
             let responses = stub.attend(self.request(requests).await?).await?.into_inner();
             let mut conversation = Conversation::new(outbox, responses);
@@ -122,7 +134,7 @@ impl Client {
     }
 
     pub async fn rounds(&self, limit: u32, deadline: Instant) -> Result<Vec<RoundSummary>, Error> {
-        self.race(deadline, |mut stub| async move {
+        self.call(deadline, |mut stub| async move {
             let request = self.request(pb::ListRoundsRequest { limit }).await?;
             Ok(field("rounds", stub.list_rounds(request).await?.into_inner().rounds)?)
         })
@@ -131,7 +143,7 @@ impl Client {
 
     pub async fn round(&self, query: &RoundQuery, deadline: Instant) -> Result<PastRound, Error> {
         use get_round_response::Message;
-        self.race(deadline, |mut stub| async move {
+        self.call(deadline, |mut stub| async move {
             let request: pb::GetRoundRequest = query.write();
             let mut responses = stub.get_round(self.request(request).await?).await?.into_inner();
             let (mut outcome, mut inventories) = (None, Vec::new());

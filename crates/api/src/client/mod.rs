@@ -25,12 +25,11 @@ pub use self::{
     calls::{Conversation, Joined},
     error::{Error, Fault},
 };
-use crate::{Address, Dial, pb::coordinator_client::CoordinatorClient};
+use crate::{Address, Dial};
 
 /// Later addresses start later, so that the usual one is mostly the only one dialled.
 const STAGGER: Duration = Duration::from_millis(50);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-const LARGEST_RESPONSE: usize = 1 << 30;
 
 /// Makes the `authorization` metadata, anew for each call.
 #[tonic::async_trait]
@@ -64,6 +63,9 @@ impl Pace {
     /// As `JOB`, where a frozen leader must be noticed while its successor still has time.
     pub const JOB_WITH_STANDBYS: Self =
         Self { silence: Some(Duration::from_millis(2500)), ..Self::JOB };
+    /// For etcd, which takes frequent pings for abuse. Its calls time out instead.
+    pub const STORE: Self =
+        Self { first_retry: Duration::from_millis(50), silence: None, ..Self::JOB };
     /// For thousands that come back together. Their heartbeats already show silence.
     pub const AGENT: Self = Self {
         first_retry: Duration::from_millis(250),
@@ -86,8 +88,6 @@ struct Target {
     /// Kept between calls while it works.
     channel: Mutex<Option<Channel>>,
 }
-
-type Stub = CoordinatorClient<Channel>;
 
 impl Client {
     pub fn new(addresses: Vec<Address>, dial: Arc<dyn Dial>, pace: Pace) -> Self {
@@ -116,10 +116,10 @@ impl Client {
 
     /// Tries `attempt` at every address, again and again, until one gives an answer. They are
     /// tried together, since one that is frozen or filtered would use up all the time.
-    async fn race<T, Attempt: Future<Output = Result<T, Fault>>>(
+    pub(crate) async fn race<T, Attempt: Future<Output = Result<T, Fault>>>(
         &self,
         deadline: Instant,
-        attempt: impl Fn(Stub) -> Attempt,
+        attempt: impl Fn(Channel) -> Attempt,
     ) -> Result<T, Error> {
         let causes = Mutex::new(vec![None; self.targets.len()]);
         let first = self.preferred.load(Ordering::Relaxed);
@@ -148,12 +148,12 @@ impl Client {
     async fn persist<T, Attempt: Future<Output = Result<T, Fault>>>(
         &self,
         target: &Target,
-        attempt: &impl Fn(Stub) -> Attempt,
+        attempt: &impl Fn(Channel) -> Attempt,
         note: impl Fn(String),
     ) -> Result<T, Status> {
         let mut pause = self.pace.first_retry;
         loop {
-            let result = async { attempt(self.stub(target).await?).await }.await;
+            let result = async { attempt(self.channel(target).await?).await }.await;
             match result {
                 Ok(answer) => return Ok(answer),
                 Err(Fault::Final(status)) => return Err(status),
@@ -165,14 +165,14 @@ impl Client {
         }
     }
 
-    async fn stub(&self, target: &Target) -> Result<Stub, Fault> {
+    async fn channel(&self, target: &Target) -> Result<Channel, Fault> {
         let kept = locked(&target.channel).clone();
         let channel = match kept {
             Some(channel) => channel,
             None => Box::pin(self.connect(&target.address)).await?,
         };
         *locked(&target.channel) = Some(channel.clone());
-        Ok(Stub::new(channel).max_decoding_message_size(LARGEST_RESPONSE))
+        Ok(channel)
     }
 
     async fn connect(&self, address: &Address) -> Result<Channel, Fault> {

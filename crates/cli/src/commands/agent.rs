@@ -5,7 +5,7 @@ use railcheck_api::client::Pace;
 use railcheck_discover::{Changes, Scope};
 
 use crate::{
-    connection::ConnectionArgs,
+    connection::{ConnectionArgs, IdentityArgs},
     daemon::{self, LogArgs},
     exit::{Exit, Failure},
     node::NodeArgs,
@@ -20,11 +20,13 @@ pub(crate) struct Args {
     log: LogArgs,
     #[command(flatten)]
     connection: ConnectionArgs,
+    #[command(flatten)]
+    identity: IdentityArgs,
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     args.log.start_logging();
-    let client = args.connection.client(Pace::AGENT)?;
+    let client = args.connection.client(Pace::AGENT, args.identity.identity()?)?;
     let _ = railcheck_discover::raise_memlock();
     let changes = args.node.is_live().then(Changes::watch).transpose();
     let changes = changes.context("cannot watch this node's network for changes")?;

@@ -1,10 +1,13 @@
 //! One module for each command.
 
 pub(crate) mod agent;
+pub(crate) mod certs;
 pub(crate) mod check;
 pub(crate) mod coordinator;
 pub(crate) mod env;
 pub(crate) mod explain;
 pub(crate) mod inventory;
+pub(crate) mod jobs;
 pub(crate) mod plan;
 pub(crate) mod run;
+pub(crate) mod show;

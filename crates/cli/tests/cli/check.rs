@@ -62,3 +62,29 @@ fn plain_text_stays_on_loopback_unless_asked_for() {
             .said("--insecure");
     }
 }
+
+#[test]
+fn a_stored_check_outlives_the_coordinator_and_can_be_replayed() {
+    let site = Site::new();
+    let (coordinator, address) = site.coordinator("");
+    let _agents = [0, 1].map(|n| agent(&site, &address, &format!("--inventory n{n}.json")));
+    site.run(&format!("railcheck check n0 --coordinator {address}"), 0);
+    let check = format!("railcheck check n0,n1 --coordinator {address} --job j --format json");
+    let first = site.run(&check, 0).json();
+    site.run(&format!("{check} --min-rails 1"), 3);
+    drop(coordinator);
+
+    let (_coordinator, address) = site.coordinator("");
+    site.write("config.toml", format!("coordinator = '{address}'"));
+    let jobs = site.run("railcheck jobs", 0).stdout();
+    assert!(
+        matches!(jobs.lines().collect::<Vec<_>>()[..], [_, second, first]
+        if second.ends_with("requirement-unmet") && first.ends_with("agreed on TCP")),
+        "{jobs}"
+    );
+    assert!(site.run("railcheck show j", 3).stdout().starts_with("refused"));
+    assert_eq!(site.run("railcheck show j --round 1 --format json", 0).json(), first);
+    site.run("railcheck show j --round 3", 2).said("no round 3 is stored");
+    site.write("saved", site.run("railcheck show j --export", 0).stdout());
+    assert_eq!(site.run("railcheck plan saved --format json", 0).json()["digest"], first["digest"]);
+}

@@ -1,6 +1,12 @@
 //! Where verdicts are kept. A verdict is committed before anyone receives it.
 
+mod disk;
+mod journal;
 mod memory;
+mod rehearsal;
+mod shared;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -10,7 +16,7 @@ use railcheck_api::{
 };
 use railcheck_model::{Inventory, Text};
 
-pub use self::memory::Memory;
+pub use self::{disk::Disk, journal::Journal, memory::Memory, shared::Election};
 use crate::{JobKey, Record};
 
 /// How many of a job's rounds still know their members' nonces.

@@ -181,11 +181,9 @@ fn settle_fusion(settings: &mut Settings, rails: &[Rail], is_routed: bool) {
     if releases.all_before(FUSES_SINCE) || !must_stop && switched_off.is_empty() {
         return;
     }
-    // Both are right in every release: at level LOC, no merge is tried that the switch could refuse.
-    if is_older || !releases.is_known() {
+    if is_older {
         settings.set_everywhere(MERGE_NICS, "0");
-    }
-    if !is_older {
+    } else {
         settings.set_everywhere(MERGE_LEVEL, "LOC");
     }
 }

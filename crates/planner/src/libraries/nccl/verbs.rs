@@ -16,7 +16,7 @@ use crate::{
 };
 
 const PKEY: &str = "NCCL_IB_PKEY";
-pub(super) const HCA: DeviceList = DeviceList {
+const HCA: DeviceList = DeviceList {
     variable: "NCCL_IB_HCA",
     selects: |value, device, port| selects(value, device, Some(port)),
 };

@@ -1,7 +1,12 @@
 //! Who a caller is, and what it may do.
 
-use railcheck_api::Status;
+mod site;
+mod watched;
+
+use railcheck_api::{Status, tls::Verified};
 use railcheck_model::Text;
+
+pub use self::site::{Site, SiteFiles, parse_tokens};
 
 const ANONYMOUS: &str = "anonymous";
 
@@ -9,19 +14,44 @@ pub enum Access {
     /// Anyone who can connect may do anything.
     Open,
     /// An embedded coordinator: one job's joins and nothing else.
-    Job { job: Text, token: Option<String> },
+    Job {
+        job: Text,
+        token: Option<String>,
+    },
+    Site(Box<Site>),
+}
+
+/// What a connection shows before any call.
+pub(crate) enum Standing {
+    Plain,
+    Tls(Option<Verified>),
+    /// Served only to be told this.
+    Refused(Status),
 }
 
 pub(crate) enum Caller {
     Anyone,
     MemberOf(Text),
+    User { name: Text, is_administrator: bool },
+    Node(Verified),
 }
 
 impl Access {
-    pub(crate) async fn admit(&self, credential: Option<&str>) -> Result<Caller, Status> {
-        match self {
-            Self::Open => Ok(Caller::Anyone),
-            Self::Job { job, token } => admit_member(job, token.as_deref(), credential),
+    pub(crate) async fn admit(
+        &self,
+        standing: &Standing,
+        credential: Option<&str>,
+    ) -> Result<Caller, Status> {
+        match (self, standing) {
+            (_, Standing::Refused(status)) => Err(status.clone()),
+            (Self::Open, _) => Ok(Caller::Anyone),
+            (Self::Job { job, token }, _) => admit_member(job, token.as_deref(), credential),
+            (Self::Site(site), Standing::Tls(shown)) => {
+                site.admit(shown.as_ref(), credential).await
+            }
+            (Self::Site(_), Standing::Plain) => {
+                Err(Status::unauthenticated("this coordinator needs TLS: pass --ca"))
+            }
         }
     }
 }
@@ -62,7 +92,11 @@ impl Caller {
     pub(crate) fn user(&self) -> Result<Text, Status> {
         match self {
             Self::Anyone => Ok(ANONYMOUS.into()),
+            Self::User { name, .. } => Ok(name.clone()),
             Self::MemberOf(_) => Err(only_joins()),
+            Self::Node(_) => {
+                Err(Status::permission_denied("a node's certificate is only for its agent"))
+            }
         }
     }
 
@@ -74,11 +108,21 @@ impl Caller {
         }
     }
 
-    pub(crate) fn agent_of(&self, _node: &str) -> Result<(), Status> {
-        self.user().map(drop)
+    pub(crate) fn agent_of(&self, node: &str) -> Result<(), Status> {
+        match self {
+            Self::Anyone => Ok(()),
+            Self::Node(certificate) if certificate.names(node) => Ok(()),
+            Self::Node(_) => {
+                Err(Status::permission_denied(format!("the certificate does not name {node}")))
+            }
+            Self::User { .. } => Err(Status::permission_denied(
+                "only a node's certificate can publish its inventory",
+            )),
+            Self::MemberOf(_) => Err(only_joins()),
+        }
     }
 
     pub(crate) fn is_administrator(&self) -> bool {
-        matches!(self, Self::Anyone)
+        matches!(self, Self::Anyone | Self::User { is_administrator: true, .. })
     }
 }

@@ -1,0 +1,170 @@
+//! TLS for both ends, from PEM files. Files are read again, so a renewal needs no restart.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    client::verify_server_name,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::{ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier},
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::{Address, Dial, Io, Tcp};
+
+const HTTP2: &[u8] = b"h2";
+
+/// Never quotes the file, which may hold a key.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct BadFile {
+    path: PathBuf,
+    cause: String,
+}
+
+fn blame<E: ToString>(path: &Path) -> impl Fn(E) -> BadFile {
+    move |cause| BadFile { path: path.into(), cause: cause.to_string() }
+}
+
+/// A certificate, with any intermediates after it, and its key.
+#[derive(Debug, Clone)]
+pub struct Identity {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+/// A certificate that the CA has vouched for.
+#[derive(Debug, Clone)]
+pub struct Verified(CertificateDer<'static>);
+
+impl Verified {
+    pub fn names(&self, node: &str) -> bool {
+        let parsed = ParsedCertificate::try_from(&self.0).ok();
+        parsed
+            .zip(ServerName::try_from(node).ok())
+            .is_some_and(|(certificate, name)| verify_server_name(&certificate, &name).is_ok())
+    }
+}
+
+/// Whether a certificate can be made out to this name.
+pub fn can_name(node: &str) -> bool {
+    ServerName::try_from(node).is_ok()
+}
+
+fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, BadFile> {
+    let bytes = std::fs::read(path).map_err(blame(path))?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let items = T::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
+    items
+        .ok()
+        .filter(|it| !it.is_empty())
+        .ok_or(format!("holds no {what} in PEM"))
+        .map_err(blame(path))
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
+fn ring() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn roots(ca: &Path) -> Result<RootCertStore, BadFile> {
+    let mut roots = RootCertStore::empty();
+    let certificates = read_pem(ca, "certificate")?;
+    certificates.into_iter().try_for_each(|it| roots.add(it)).map_err(blame(ca)).map(|()| roots)
+}
+
+fn client_verifier(ca: &Path) -> Result<Arc<dyn ClientCertVerifier>, BadFile> {
+    // Users have no certificate. They show a credential with each call.
+    WebPkiClientVerifier::builder_with_provider(roots(ca)?.into(), ring())
+        .allow_unauthenticated()
+        .build()
+        .map_err(blame(ca))
+}
+
+/// Checks a node's certificate as a coordinator would.
+pub fn verify_node(ca: &Path, certificate: &[u8]) -> Result<Verified, BadFile> {
+    let certificate = CertificateDer::from(certificate.to_vec());
+    let verdict = client_verifier(ca)?.verify_client_cert(&certificate, &[], UnixTime::now());
+    verdict.map(|_| Verified(certificate.clone())).map_err(blame(ca))
+}
+
+impl Identity {
+    fn configure<Config>(
+        &self,
+        with: impl FnOnce(
+            Vec<CertificateDer<'static>>,
+            PrivateKeyDer<'static>,
+        ) -> Result<Config, rustls::Error>,
+    ) -> Result<Config, BadFile> {
+        let chain = read_pem(&self.certificate, "certificate")?;
+        let key = read_pem(&self.key, "unencrypted private key")?.swap_remove(0);
+        let unfit = |error| format!("does not fit {}: {error}", self.certificate.display());
+        with(chain, key).map_err(unfit).map_err(blame(&self.key))
+    }
+}
+
+pub struct Acceptor(TlsAcceptor);
+
+impl Acceptor {
+    pub fn load(ca: &Path, identity: &Identity) -> Result<Self, BadFile> {
+        let builder = ServerConfig::builder_with_provider(ring())
+            .with_safe_default_protocol_versions()
+            .map_err(blame(ca))?
+            .with_client_cert_verifier(client_verifier(ca)?);
+        let mut config = identity.configure(|chain, key| builder.with_single_cert(chain, key))?;
+        config.alpn_protocols = vec![HTTP2.into()];
+        // railcheck's clients never resume a session.
+        config.send_tls13_tickets = 0;
+        Ok(Self(Arc::new(config).into()))
+    }
+
+    pub async fn accept<T: Io>(&self, io: T) -> io::Result<(impl Io + use<T>, Option<Verified>)> {
+        let stream = self.0.accept(io).await?;
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
+        Ok((stream, certificate.map(Verified)))
+    }
+}
+
+/// Dials over TCP, and checks that the server's certificate names the address's host.
+pub struct Tls {
+    ca: PathBuf,
+    identity: Option<Identity>,
+}
+
+impl Tls {
+    pub fn new(ca: PathBuf, identity: Option<Identity>) -> Result<Self, BadFile> {
+        let tls = Self { ca, identity };
+        tls.connector().map(|_| tls)
+    }
+
+    fn connector(&self) -> Result<TlsConnector, BadFile> {
+        let builder = ClientConfig::builder_with_provider(ring())
+            .with_safe_default_protocol_versions()
+            .map_err(blame(&self.ca))?
+            .with_root_certificates(roots(&self.ca)?);
+        let mut config = match &self.identity {
+            Some(identity) => {
+                identity.configure(|chain, key| builder.with_client_auth_cert(chain, key))?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![HTTP2.into()];
+        Ok(Arc::new(config).into())
+    }
+}
+
+#[tonic::async_trait]
+impl Dial for Tls {
+    async fn dial(&self, address: &Address) -> io::Result<Box<dyn Io>> {
+        let tcp = Tcp.dial(address).await?;
+        let name = ServerName::try_from(address.host.to_string()).map_err(io::Error::other)?;
+        let handshake = self.connector().map_err(io::Error::other)?.connect(name, tcp).await;
+        Ok(Box::new(
+            handshake.map_err(|error| io::Error::new(error.kind(), format!("TLS: {error}")))?,
+        ))
+    }
+}

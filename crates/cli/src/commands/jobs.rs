@@ -1,0 +1,94 @@
+//! `railcheck jobs`
+
+use std::time::UNIX_EPOCH;
+
+use railcheck_api::{
+    history::{RoundKind, RoundSummary},
+    protocol::limits::ROUNDS_LISTED,
+};
+use railcheck_model::{FORMAT, Text, Transport, Verdict};
+use serde::Serialize;
+
+use crate::{
+    exit::{Exit, Failure},
+    output::{self, Format},
+    query::QueryArgs,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The most rounds to list
+    #[arg(long, default_value = "50", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=ROUNDS_LISTED as i64))]
+    limit: u32,
+    /// How to print the list
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    query: QueryArgs,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    format: u32,
+    rounds: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    job: Text,
+    round: u64,
+    kind: &'static str,
+    user: Text,
+    decided_at: String,
+    verdict: Verdict,
+    node_count: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transport: Option<Transport>,
+    codes: Vec<Text>,
+}
+
+pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    let rounds =
+        args.query.ask(async |client, deadline| client.rounds(args.limit, deadline).await)?;
+    let rounds: Vec<_> = rounds.into_iter().map(Row::from).collect();
+    match args.format {
+        Format::Json => output::print_json(&Listing { format: FORMAT, rounds })?,
+        Format::Text if rounds.is_empty() => output::print("no verdict is stored\n")?,
+        Format::Text => output::print(&table(&rounds))?,
+    }
+    Ok(Exit::Success)
+}
+
+impl From<RoundSummary> for Row {
+    fn from(round: RoundSummary) -> Self {
+        Self {
+            job: round.job,
+            round: round.round,
+            kind: if round.kind == RoundKind::Join { "join" } else { "check" },
+            user: round.principal,
+            decided_at: humantime::format_rfc3339_seconds(UNIX_EPOCH + round.decided_at)
+                .to_string(),
+            verdict: round.verdict,
+            node_count: round.node_count,
+            transport: round.transport,
+            codes: round.codes,
+        }
+    }
+}
+
+fn table(rows: &[Row]) -> String {
+    let header = ["JOB", "ROUND", "USER", "DECIDED", "NODES", "VERDICT", "FINDINGS"];
+    let cells = rows.iter().map(|row| {
+        let over = row.transport.map(|it| format!(" on {}", it.title())).unwrap_or_default();
+        [
+            row.job.to_string(),
+            format!("{} {}", row.kind, row.round),
+            row.user.to_string(),
+            row.decided_at.clone(),
+            row.node_count.to_string(),
+            format!("{}{over}", row.verdict),
+            row.codes.join(", "),
+        ]
+    });
+    railcheck_report::table(header, cells)
+}

@@ -1,0 +1,43 @@
+//! `railcheck show`
+
+use railcheck_api::history::RoundQuery;
+use railcheck_model::Text;
+
+use crate::{
+    exit::{Exit, Failure},
+    output::{self, Format},
+    query::QueryArgs,
+    values,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The job's id, as `railcheck jobs` lists it
+    #[arg(value_name = "JOB", value_parser = values::job_id)]
+    id: Text,
+    /// Which of its rounds [default: the latest]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    round: Option<u64>,
+    /// Whose job, for an administrator [default: your own, or for an administrator anyone's]
+    #[arg(long, value_name = "USER")]
+    user: Option<Text>,
+    /// Print the inventories behind the verdict instead, as JSON that `railcheck plan` reads
+    #[arg(long)]
+    export: bool,
+    /// How to print the result
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    query: QueryArgs,
+}
+
+pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    let Args { id: job, round, user: principal, export: with_inventories, format, query } = args;
+    let wanted = RoundQuery { job, round, principal, with_inventories };
+    let found = query.ask(async |client, deadline| client.round(&wanted, deadline).await);
+    if with_inventories {
+        output::print_json(&found?.inventories)?;
+        return Ok(Exit::Success);
+    }
+    output::print_result(found.map(|round| round.outcome), format)
+}

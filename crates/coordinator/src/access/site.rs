@@ -1,0 +1,94 @@
+//! A site's coordinator: nodes show certificates, and users show a token or a MUNGE credential.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, bail, ensure};
+use railcheck_api::{
+    Status,
+    munge::Munge,
+    tls::{Acceptor, Identity, Verified},
+};
+use railcheck_model::Text;
+
+use super::{Caller, watched::Watched};
+
+const SHORTEST_TOKEN: usize = 16;
+
+pub struct SiteFiles {
+    pub ca: PathBuf,
+    pub identity: Identity,
+    pub tokens: Option<PathBuf>,
+}
+
+pub struct Site {
+    tls: Watched<Acceptor>,
+    /// Users by the hash of their token, so that a look-up's time tells nothing about it.
+    tokens: Option<Watched<HashMap<blake3::Hash, Text>>>,
+    munge: Munge,
+    administrators: Vec<Text>,
+}
+
+impl Site {
+    pub fn new(files: SiteFiles, munge: Munge, administrators: Vec<Text>) -> anyhow::Result<Self> {
+        let SiteFiles { ca, identity, tokens } = files;
+        let paths = vec![ca.clone(), identity.certificate.clone(), identity.key.clone()];
+        let tls = Watched::new(paths, move || Ok(Acceptor::load(&ca, &identity)?))?;
+        let watch = |path: PathBuf| Watched::new(vec![path.clone()], move || read_tokens(&path));
+        Ok(Self { tls, tokens: tokens.map(watch).transpose()?, munge, administrators })
+    }
+
+    pub(crate) fn acceptor(&self) -> Arc<Acceptor> {
+        self.tls.current()
+    }
+
+    pub(super) async fn admit(
+        &self,
+        certificate: Option<&Verified>,
+        credential: Option<&str>,
+    ) -> Result<Caller, Status> {
+        let (scheme, secret) = credential.and_then(|it| it.split_once(' ')).unwrap_or_default();
+        let name = match (scheme.to_lowercase().as_str(), certificate) {
+            ("bearer", _) => self.holder_of(secret.trim()).ok_or("the token is not known".into()),
+            ("munge", _) => self.munge.user_of(secret).await,
+            (_, Some(certificate)) => return Ok(Caller::Node(certificate.clone())),
+            (_, None) => Err("no credential was shown: an agent needs --cert and --key, and a \
+                              user MUNGE or --token-file"
+                .into()),
+        };
+        let name = name.map_err(|why: String| Status::unauthenticated(why))?;
+        Ok(Caller::User { is_administrator: self.administrators.contains(&name), name })
+    }
+
+    fn holder_of(&self, token: &str) -> Option<Text> {
+        self.tokens.as_ref()?.current().get(&blake3::hash(token.as_bytes())).cloned()
+    }
+}
+
+fn read_tokens(path: &Path) -> anyhow::Result<HashMap<blake3::Hash, Text>> {
+    let read = || parse_tokens(&encoding_rs::UTF_8.decode(&std::fs::read(path)?).0);
+    read().with_context(|| path.display().to_string())
+}
+
+/// Lines of `USER TOKEN`. An error never quotes a line.
+pub fn parse_tokens(text: &str) -> anyhow::Result<HashMap<blake3::Hash, Text>> {
+    let mut users = HashMap::new();
+    for (line, number) in text.lines().zip(1..) {
+        let words: Vec<_> = line.split_whitespace().take_while(|it| !it.starts_with('#')).collect();
+        let (user, token) = match words[..] {
+            [] => continue,
+            [user, token] if !user.contains(char::is_control) => (user, token),
+            _ => bail!("line {number}: is not a user's name, a space and a token"),
+        };
+        ensure!(
+            token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic()),
+            "line {number}: a token needs {SHORTEST_TOKEN} or more printable ASCII characters"
+        );
+        let earlier = users.insert(blake3::hash(token.as_bytes()), user.into());
+        ensure!(earlier.is_none(), "line {number}: repeats an earlier line's token");
+    }
+    Ok(users)
+}

@@ -1,0 +1,264 @@
+//! Rounds laid out in an ordered key-value store, the same on disk and in etcd.
+//!
+//! | key | value |
+//! |---|---|
+//! | `r` job, principal, kind, round | the round's stamp |
+//! | `s` stamp | its summary |
+//! | `v` stamp, piece | its outcome and members |
+//! | `i` stamp, piece | its inventories |
+//!
+//! A stamp is the time and a random number. Times and round numbers are inverted, so the newest
+//! comes first. A round exists once its `r` key does, and the pieces of a commit that failed
+//! expire with their stamp.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use itertools::Itertools;
+use railcheck_api::{
+    async_trait,
+    etcd::Pair,
+    history::{RoundKind, RoundSummary},
+    stored,
+};
+use railcheck_model::{Inventory, Text};
+
+use super::{Store, StoreError};
+use crate::{JobKey, Record, record::since_epoch};
+
+/// Of the layout above and of the values in [`railcheck_api::stored`].
+const FORMAT: u32 = 1;
+/// A third of etcd's limit on a request.
+pub(super) const PIECE_BYTES: usize = 512 << 10;
+const PAGE: usize = 32;
+/// Bounds the work of listing the rounds of a user who has few among many.
+const MOST_SEARCHED: usize = 100_000;
+
+pub(super) type Keys = Range<Vec<u8>>;
+
+#[async_trait]
+pub trait KeyValues: Send + Sync + 'static {
+    fn leads(&self) -> bool {
+        true
+    }
+
+    /// The first `most` pairs, in the order of their keys.
+    async fn scan(&self, keys: Keys, most: usize) -> Result<Vec<Pair>, StoreError>;
+
+    /// Writes `first`, and then `claim` and `with` at once, unless `claim`'s key is taken.
+    async fn insert(&self, first: Vec<Pair>, claim: Pair, with: Pair) -> Result<(), StoreError>;
+
+    /// All at once.
+    async fn remove(&self, ranges: Vec<Keys>) -> Result<(), StoreError>;
+}
+
+pub struct Journal<K>(pub Arc<K>);
+
+pub(super) fn format_mark() -> String {
+    format!("railcheck store {FORMAT}\n")
+}
+
+pub(super) fn check_format(mark: &[u8]) -> anyhow::Result<()> {
+    let text = String::from_utf8_lossy(mark);
+    match text.trim().strip_prefix("railcheck store ").and_then(|it| it.parse::<u32>().ok()) {
+        Some(FORMAT) => Ok(()),
+        Some(newer) if newer > FORMAT => anyhow::bail!(
+            "the store has format {newer}, newer than this railcheck reads ({FORMAT}); upgrade it"
+        ),
+        _ => anyhow::bail!("the store is damaged: its format mark cannot be read"),
+    }
+}
+
+fn inverted(number: u64) -> [u8; 8] {
+    (!number).to_be_bytes()
+}
+
+fn starting_with(prefix: Vec<u8>) -> Keys {
+    // Longer than any stamp, and no text holds this byte.
+    prefix.clone()..[prefix, vec![0xff; 32]].concat()
+}
+
+fn job_prefix(job: &str) -> Vec<u8> {
+    [b"r", job.as_bytes(), b"\0"].concat()
+}
+
+fn rounds_prefix(job: &str, principal: &str, kind: RoundKind) -> Vec<u8> {
+    let kind = if kind == RoundKind::Join { b"\0j" } else { b"\0c" };
+    [&job_prefix(job), principal.as_bytes(), kind].concat()
+}
+
+fn round_key(key: &JobKey, round: u64) -> Vec<u8> {
+    [rounds_prefix(&key.job, &key.principal, key.kind), inverted(round).into()].concat()
+}
+
+fn stamped(part: u8, stamp: &[u8]) -> Vec<u8> {
+    [&[part], stamp].concat()
+}
+
+fn pieces(part: u8, stamp: &[u8], bytes: &[u8]) -> Vec<Pair> {
+    let packed = lz4_flex::compress_prepend_size(bytes);
+    let key = |index: u32| [stamped(part, stamp), index.to_be_bytes().into()].concat();
+    packed.chunks(PIECE_BYTES).zip(0..).map(|(piece, index)| (key(index), piece.into())).collect()
+}
+
+fn damaged(cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Broken(format!("a stored round is damaged: {cause}"))
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(work).await.map_err(damaged)?
+}
+
+impl<K: KeyValues> Journal<K> {
+    /// Gives each pair to `visit` until that returns false.
+    async fn walk(
+        &self,
+        mut keys: Keys,
+        page: usize,
+        mut visit: impl FnMut(Pair) -> Result<bool, StoreError> + Send,
+    ) -> Result<(), StoreError> {
+        loop {
+            let pairs = self.0.scan(keys.clone(), page).await?;
+            let next = pairs.get(page - 1).map(|(last, _)| [last, &b"\0"[..]].concat());
+            for pair in pairs {
+                if !visit(pair)? {
+                    return Ok(());
+                }
+            }
+            let Some(next) = next else { return Ok(()) };
+            keys.start = next;
+        }
+    }
+
+    async fn values(&self, keys: Keys) -> Result<Vec<Vec<u8>>, StoreError> {
+        let mut values = Vec::new();
+        let collect = |(_, value)| {
+            values.push(value);
+            Ok(true)
+        };
+        self.walk(keys, PAGE, collect).await.map(|()| values)
+    }
+
+    async fn unpack<T: Send + 'static>(
+        &self,
+        part: u8,
+        stamp: &[u8],
+        read: fn(&[u8]) -> Result<T, railcheck_model::Invalid>,
+    ) -> Result<T, StoreError> {
+        let pieces = self.values(starting_with(stamped(part, stamp))).await?;
+        off_thread(move || {
+            let bytes = lz4_flex::decompress_size_prepended(&pieces.concat()).map_err(damaged)?;
+            read(&bytes).map_err(damaged)
+        })
+        .await
+    }
+
+    async fn summary(&self, stamp: &[u8]) -> Result<RoundSummary, StoreError> {
+        let value = self.values(starting_with(stamped(b's', stamp))).await?.pop();
+        let value =
+            value.ok_or_else(|| StoreError::Unavailable("a round has just expired".into()))?;
+        stored::read_summary(&value).map_err(damaged)
+    }
+
+    /// Removes rounds as they pass `retention`, for as long as it is polled.
+    pub async fn keep_for(&self, retention: Duration) -> std::convert::Infallible {
+        loop {
+            if let Err(error) = self.expire(since_epoch().saturating_sub(retention)).await {
+                tracing::warn!("cannot remove old rounds: {error}");
+            }
+            tokio::time::sleep(retention.min(Duration::from_secs(600))).await;
+        }
+    }
+
+    pub(super) async fn expire(&self, before: Duration) -> Result<(), StoreError> {
+        let older = |part| stamped(part, &inverted(before.as_millis() as u64))..vec![part + 1];
+        loop {
+            let mut doomed = Vec::new();
+            for (key, value) in self.0.scan(older(b's'), PAGE).await? {
+                let RoundSummary { principal, job, kind, round, .. } =
+                    stored::read_summary(&value).map_err(damaged)?;
+                let round = round_key(&JobKey { principal, job, kind }, round);
+                doomed.extend([starting_with(key), starting_with(round)]);
+            }
+            if doomed.is_empty() {
+                return self.0.remove(vec![older(b'v'), older(b'i')]).await;
+            }
+            self.0.remove(doomed).await?;
+        }
+    }
+}
+
+#[async_trait]
+impl<K: KeyValues> Store for Journal<K> {
+    fn leads(&self) -> bool {
+        self.0.leads()
+    }
+
+    async fn commit(
+        &self,
+        record: &Record,
+        inventories: &[Arc<Inventory>],
+    ) -> Result<(), StoreError> {
+        let random = getrandom::u64().map_err(|error| StoreError::Broken(error.to_string()))?;
+        let stamp = [inverted(record.decided_at.as_millis() as u64), random.to_be_bytes()].concat();
+        let claim = (round_key(&record.key, record.round), stamp.clone());
+        let summary = (stamped(b's', &stamp), stored::write_summary(&record.summary()));
+        let verdict = stored::write_verdict(&record.outcome, &record.members);
+        let inventories = inventories.to_vec();
+        let packing = off_thread(move || {
+            let mut all = pieces(b'v', &stamp, &verdict);
+            all.extend(pieces(b'i', &stamp, &stored::write_inventories(&inventories)));
+            Ok(all)
+        });
+        self.0.insert(packing.await?, claim, summary).await
+    }
+
+    async fn rounds(
+        &self,
+        key: &JobKey,
+        through: u64,
+        most: usize,
+    ) -> Result<Vec<Record>, StoreError> {
+        let all = starting_with(rounds_prefix(&key.job, &key.principal, key.kind));
+        let mut records = Vec::new();
+        for (_, stamp) in self.0.scan(round_key(key, through)..all.end, most).await? {
+            let RoundSummary { round, decided_at, .. } = self.summary(&stamp).await?;
+            let (outcome, members) = self.unpack(b'v', &stamp, stored::read_verdict).await?;
+            records.push(Record { key: key.clone(), round, decided_at, outcome, members });
+        }
+        Ok(records)
+    }
+
+    async fn inventories(&self, key: &JobKey, round: u64) -> Result<Vec<Inventory>, StoreError> {
+        let stamp = self.values(starting_with(round_key(key, round))).await?.pop();
+        let stamp =
+            stamp.ok_or_else(|| StoreError::Unavailable("the round has just expired".into()))?;
+        self.unpack(b'i', &stamp, stored::read_inventories).await
+    }
+
+    async fn list(
+        &self,
+        principal: Option<Text>,
+        job: Option<Text>,
+        most: usize,
+    ) -> Result<Vec<RoundSummary>, StoreError> {
+        let mut found = Vec::new();
+        if let Some(job) = &job {
+            let whose = principal.map_or(Vec::new(), |it| [it.as_bytes(), b"\0"].concat());
+            let stamps = self.values(starting_with([job_prefix(job), whose].concat())).await?;
+            for stamp in stamps.into_iter().sorted().take(most) {
+                found.push(self.summary(&stamp).await?);
+            }
+            return Ok(found);
+        }
+        let mut searched = 0;
+        let sift = |(_, value): Pair| {
+            let summary = stored::read_summary(&value).map_err(damaged)?;
+            found.extend(summary.matches(&principal, &None).then_some(summary));
+            searched += 1;
+            Ok(found.len() < most && searched < MOST_SEARCHED)
+        };
+        self.walk(starting_with(vec![b's']), 1024, sift).await.map(|()| found)
+    }
+}

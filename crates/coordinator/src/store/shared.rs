@@ -1,0 +1,211 @@
+//! Coordinators that share an etcd: one holds the leader key, and only it can write.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::Context;
+use railcheck_api::{
+    StatusCode, async_trait,
+    client::Error,
+    etcd::{Applied, Etcd, LeaseId, Pair, Transaction},
+};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    Journal, StoreError,
+    journal::{KeyValues, Keys, PIECE_BYTES, check_format, format_mark},
+};
+use crate::{Service, locked};
+
+/// Outlasts an election in etcd itself, and leaves most of ten seconds for agents to return.
+const LEASE: Duration = Duration::from_secs(4);
+const PERIOD: Duration = Duration::from_millis(500);
+
+pub struct Election {
+    etcd: Etcd,
+    prefix: Vec<u8>,
+    /// This candidate's lease, and when it ends at the earliest.
+    lease: Mutex<Option<(LeaseId, Instant)>>,
+}
+
+/// The store as one term of office may use it.
+struct Office {
+    election: Arc<Election>,
+    lease: LeaseId,
+}
+
+impl Election {
+    pub fn new(etcd: Etcd, prefix: &str) -> Arc<Self> {
+        Arc::new(Self { etcd, prefix: prefix.into(), lease: Mutex::default() })
+    }
+
+    /// Leads whenever it can. Ends only if the store is not one that this build can use.
+    pub async fn stand(self: &Arc<Self>, service: &Service, retention: Duration) -> anyhow::Error {
+        let mut last_complaint = String::new();
+        loop {
+            match self.campaign().await {
+                Ok(Some(lease)) => self.hold_office(lease, service, retention).await,
+                Ok(None) => {}
+                Err(error) if !error.is::<Error>() => return error,
+                Err(error) if error.to_string() == last_complaint => {}
+                Err(error) => {
+                    last_complaint = error.to_string();
+                    tracing::warn!("cannot use etcd, and will keep trying: {error}");
+                }
+            }
+            sleep(PERIOD).await;
+        }
+    }
+
+    /// Lets a standby take over at once.
+    pub async fn resign(&self) {
+        let lease = locked(&self.lease).take();
+        if let Some((id, _)) = lease {
+            let _ = tokio::time::timeout(Duration::from_secs(1), self.etcd.revoke(id)).await;
+        }
+    }
+
+    fn key(&self, name: &[u8]) -> Vec<u8> {
+        [&self.prefix, name].concat()
+    }
+
+    fn leadership(&self, lease: LeaseId) -> Pair {
+        (self.key(b"leader"), format!("{lease:x}").into())
+    }
+
+    /// Sets a key if it is absent, and gives its value.
+    async fn claim(&self, (key, value): Pair, lease: LeaseId) -> Result<Vec<u8>, Error> {
+        let (if_absent, put) = (Some(key.clone()), vec![(key, value.clone())]);
+        match self.etcd.apply(Transaction { if_absent, put, lease, ..Default::default() }).await? {
+            Applied::Yes => Ok(value),
+            Applied::No(found) => Ok(found.unwrap_or_default()),
+        }
+    }
+
+    async fn campaign(&self) -> anyhow::Result<Option<LeaseId>> {
+        let mark = self.claim((self.key(b"format"), format_mark().into()), 0).await?;
+        check_format(&mark).context("etcd")?;
+        let lease = self.renew().await?;
+        let ours = self.leadership(lease);
+        Ok((self.claim(ours.clone(), lease).await? == ours.1).then_some(lease))
+    }
+
+    /// Renews the lease, or takes a new one if it has expired.
+    async fn renew(&self) -> Result<LeaseId, Error> {
+        // etcd starts the lease's time later than this, so this coordinator lets go first.
+        let asked = Instant::now();
+        let held = *locked(&self.lease);
+        let renewed = match held {
+            Some((id, _)) => Some((id, self.etcd.keep_alive(id).await?)),
+            None => None,
+        };
+        let (id, lasts) = match renewed.filter(|(_, lasts)| !lasts.is_zero()) {
+            Some(renewed) => renewed,
+            None => self.etcd.grant(LEASE).await?,
+        };
+        *locked(&self.lease) = Some((id, asked + lasts));
+        Ok(id)
+    }
+
+    /// When `lease` ends, if it has not.
+    fn expiry(&self, lease: LeaseId) -> Option<Instant> {
+        locked(&self.lease).filter(|&(id, end)| id == lease && Instant::now() < end).map(|it| it.1)
+    }
+
+    async fn hold_office(self: &Arc<Self>, lease: LeaseId, service: &Service, retention: Duration) {
+        let journal = Arc::new(Journal(Arc::new(Office { election: self.clone(), lease })));
+        service.lead(journal.clone()).await;
+        tracing::info!("leading");
+        let renewing = async {
+            while let Some(end) = self.expiry(lease) {
+                let _ = timeout_at(end, async {
+                    sleep(PERIOD).await;
+                    self.renew().await
+                })
+                .await;
+            }
+        };
+        tokio::select! {
+            () = renewing => {}
+            never = journal.keep_for(retention) => match never {},
+        }
+        service.stand_by().await;
+        tracing::warn!("standing by: the lease in etcd was not renewed in time");
+    }
+}
+
+impl From<Error> for StoreError {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::Rejected(status) if status.code() != StatusCode::NotFound => {
+                Self::Broken(error.to_string())
+            }
+            _ => Self::Unavailable(format!("etcd: {error}")),
+        }
+    }
+}
+
+impl Office {
+    fn key(&self, key: &[u8]) -> Vec<u8> {
+        [&self.election.prefix, &b"rounds/"[..], key].concat()
+    }
+
+    fn keys(&self, keys: &Keys) -> Keys {
+        self.key(&keys.start)..self.key(&keys.end)
+    }
+
+    /// Applies only while this term's lease holds the leader key.
+    async fn fenced(&self, mut transaction: Transaction) -> Result<Option<Vec<u8>>, StoreError> {
+        transaction.if_equal = Some(self.election.leadership(self.lease));
+        transaction.put.iter_mut().for_each(|(key, _)| *key = self.key(key));
+        match self.election.etcd.apply(transaction).await? {
+            Applied::Yes => Ok(None),
+            Applied::No(found @ Some(_)) => Ok(found),
+            Applied::No(None) => {
+                locked(&self.election.lease).take_if(|(id, _)| *id == self.lease);
+                Err(StoreError::Unavailable("this coordinator no longer leads".into()))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl KeyValues for Office {
+    fn leads(&self) -> bool {
+        self.election.expiry(self.lease).is_some()
+    }
+
+    async fn scan(&self, keys: Keys, most: usize) -> Result<Vec<Pair>, StoreError> {
+        let pairs = self.election.etcd.range(self.keys(&keys), most).await?;
+        let skip = self.key(&[]).len();
+        Ok(pairs
+            .into_iter()
+            .map(|(key, value)| (key.into_iter().skip(skip).collect(), value))
+            .collect())
+    }
+
+    async fn insert(&self, first: Vec<Pair>, claim: Pair, with: Pair) -> Result<(), StoreError> {
+        let mut put = Vec::new();
+        for piece in first {
+            if put.iter().map(|(_, value): &Pair| value.len()).sum::<usize>() >= PIECE_BYTES {
+                self.fenced(Transaction { put: std::mem::take(&mut put), ..Default::default() })
+                    .await?;
+            }
+            put.push(piece);
+        }
+        put.extend([with, claim.clone()]);
+        let if_absent = Some(self.key(&claim.0));
+        match self.fenced(Transaction { if_absent, put, ..Default::default() }).await? {
+            // Our own value is there if an earlier try went through unanswered.
+            Some(found) if found != claim.1 => Err(StoreError::Taken),
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&self, ranges: Vec<Keys>) -> Result<(), StoreError> {
+        let delete = ranges.iter().map(|keys| self.keys(keys)).collect();
+        self.fenced(Transaction { delete, ..Default::default() }).await.map(drop)
+    }
+}

@@ -1,0 +1,119 @@
+use std::{fs, path::Path, sync::Arc, time::Duration};
+
+use railcheck_api::history::RoundKind;
+use railcheck_model::{Gap, Inventory, Outcome, Policy, parse_inventories};
+use tempfile::TempDir;
+
+use super::{journal::KeyValues, *};
+
+fn open(folder: &Path) -> anyhow::Result<Journal<Disk>> {
+    Disk::open(folder).map(|disk| Journal(disk.into()))
+}
+
+fn record(principal: &str, job: &str, round: u64, at_seconds: u64) -> Record {
+    let key = JobKey { principal: principal.into(), job: job.into(), kind: RoundKind::Join };
+    let outcome = Outcome::new(Policy::default(), 2, Vec::new(), None);
+    let record = Record::new(key, round, outcome, vec![(round.into(), "n1".into())]);
+    Record { decided_at: Duration::from_secs(at_seconds), ..record }
+}
+
+/// Too random to compress into one piece.
+fn bulky_inventory() -> Arc<Inventory> {
+    let text = r#"{"format": 1, "node": "n1", "interfaces": []}"#;
+    let why = (0..40_000_u32).map(|n| blake3::hash(&n.to_be_bytes()).to_string()).collect();
+    let gaps = vec![Gap { what: "bulk".into(), why }];
+    Inventory { gaps, ..parse_inventories(text).unwrap().remove(0) }.into()
+}
+
+async fn listed(store: &dyn Store, principal: Option<&str>, job: Option<&str>) -> Vec<String> {
+    let rounds = store.list(principal.map(Into::into), job.map(Into::into), 9).await.unwrap();
+    rounds.iter().map(|it| format!("{} {} {}", it.principal, it.job, it.round)).collect()
+}
+
+#[tokio::test]
+async fn both_stores_keep_the_first_verdict_and_list_the_newest_first() {
+    let folder = TempDir::new().unwrap();
+    let stores: [Box<dyn Store>; 2] =
+        [Box::new(Memory::default()), Box::new(open(folder.path()).unwrap())];
+    for store in stores {
+        let records = [
+            record("ada", "j", 1, 1),
+            record("ada", "j", 2, 2),
+            record("ad", "j", 1, 3),
+            record("ada", "j2", 1, 4),
+        ];
+        let inventory = bulky_inventory();
+        store.commit(&records[0], std::slice::from_ref(&inventory)).await.unwrap();
+        for record in &records[1..] {
+            store.commit(record, &[]).await.unwrap();
+        }
+        assert_eq!(store.commit(&record("ada", "j", 1, 5), &[]).await, Err(StoreError::Taken));
+
+        let key = &records[0].key;
+        assert_eq!(
+            store.rounds(key, u64::MAX, 8).await.unwrap(),
+            [records[1].clone(), records[0].clone()]
+        );
+        assert_eq!(store.rounds(key, 1, 8).await.unwrap(), records[..1]);
+        assert!(store.inventories(key, 1).await.unwrap() == [(*inventory).clone()]);
+        assert_eq!(listed(&*store, None, None).await, ["ada j2 1", "ad j 1", "ada j 2", "ada j 1"]);
+        assert_eq!(listed(&*store, None, Some("j")).await, ["ad j 1", "ada j 2", "ada j 1"]);
+        assert_eq!(listed(&*store, Some("ad"), None).await, ["ad j 1"]);
+        assert_eq!(listed(&*store, Some("ad"), Some("j")).await, ["ad j 1"]);
+    }
+}
+
+#[tokio::test]
+async fn commits_made_together_get_their_own_answers_and_expire_without_a_trace() {
+    let folder = TempDir::new().unwrap();
+    let store = open(folder.path()).unwrap();
+    let records: Vec<_> = (0..200).map(|n| record("ada", "j", n / 2 + 1, n / 2 + 1)).collect();
+    let results =
+        futures_util::future::join_all(records.iter().map(|it| store.commit(it, &[]))).await;
+    assert!(results.chunks(2).all(|pair| pair[0].is_ok() != pair[1].is_ok()));
+
+    store.expire(Duration::from_secs(99)).await.unwrap();
+    assert_eq!(listed(&store, None, None).await, ["ada j 100"]);
+    assert_eq!(store.0.scan(vec![0]..vec![0xff], 99).await.unwrap().len(), 4);
+}
+
+#[tokio::test]
+async fn a_newer_damaged_or_busy_store_is_refused_and_left_untouched() {
+    let [clean, crashed] = [(); 2].map(|()| TempDir::new().unwrap());
+    let store = open(clean.path()).unwrap();
+    store.commit(&record("ada", "j", 1, 1), &[bulky_inventory()]).await.unwrap();
+    store.commit(&record("ada", "j", 2, 2), &[]).await.unwrap();
+    for name in ["format", "rounds.redb"] {
+        fs::copy(clean.path().join(name), crashed.path().join(name)).unwrap();
+    }
+    assert_eq!(open(clean.path()).err().unwrap().to_string(), "another coordinator is using it");
+    store.0.close();
+    drop(store);
+
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(&str, Damage, &str); 6] = [
+        ("format", |it| *it = b"railcheck store 2\r\n".into(), "format 2, newer than"),
+        ("format", Vec::clear, "damaged"),
+        ("rounds.redb", Vec::clear, "damaged"),
+        ("rounds.redb", |it| it.fill(7), "damaged"),
+        ("rounds.redb", |it| it.truncate(it.len() / 3), "damaged"),
+        (
+            "rounds.redb",
+            |it| it.iter_mut().skip(8192).step_by(100_000).for_each(|byte| *byte ^= 1),
+            "damaged",
+        ),
+    ];
+    for folder in [clean.path(), crashed.path()] {
+        for (name, damage, expected) in damages {
+            let sound = fs::read(folder.join(name)).unwrap();
+            let mut damaged = sound.clone();
+            damage(&mut damaged);
+            fs::write(folder.join(name), &damaged).unwrap();
+            let error = open(folder).err().unwrap().to_string();
+            assert!(error.contains(expected), "{error}");
+            assert!(fs::read(folder.join(name)).unwrap() == damaged);
+            fs::write(folder.join(name), sound).unwrap();
+        }
+        assert_eq!(listed(&open(folder).unwrap(), None, None).await, ["ada j 2", "ada j 1"]);
+    }
+}
