@@ -1,7 +1,7 @@
 //! Whether one library's selections on all nodes can work together, and are what the plan claims.
 
 use itertools::Itertools;
-use railcheck_model::{GidType, Library, LibraryShare, Link, Transport};
+use railcheck_model::{GidType, Library, LibraryShare, Link};
 
 use crate::{Checked, Data, Endpoint, Node, Selection, Socket, require};
 
@@ -9,8 +9,7 @@ pub(crate) fn check_claim(library: Library, claim: LibraryShare, got: &Selection
     let claimed = claim.transport.title();
     let link = match &got.data {
         Data::Unknown => return Ok(()),
-        // NVSHMEM has no TCP transport, so that claim can only be about its bootstrap.
-        _ if library == Library::Nvshmem && claim.transport == Transport::Tcp => return Ok(()),
+
         Data::Nothing => return Err(format!("the plan claims {claimed}, but no device is left")),
         Data::Tcp => None,
         Data::Vendor(link) => Some(*link),

@@ -57,7 +57,11 @@ pub fn check(inventories: &[&Inventory], policy: &Policy, plan: &Plan) -> Vec<Vi
         }
         for ((library, claim), agreement) in &mut libraries {
             found.note(Some(**library), name, || {
-                let selection = node.select(**library)?;
+                let mut selection = node.select(**library)?;
+                // NVSHMEM has no TCP transport, so that claim is only about its bootstrap.
+                if **library == Library::Nvshmem && claim.transport == Transport::Tcp {
+                    selection.data = Data::Unknown;
+                }
                 if plan.transport == Transport::Local {
                     return Ok(());
                 }

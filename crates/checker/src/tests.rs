@@ -306,7 +306,7 @@ fn libfabric_takes_lists_only_where_it_has_them() {
 fn nvshmem_names_are_exact_without_an_equals_sign() {
     Job::new(Transport::Roce, Library::Nvshmem, 1, json!({})).expect(&[
         ("NVSHMEM_HCA_LIST=mlx5_1:1", ""),
-        ("NVSHMEM_HCA_LIST==mlx5_1:1", "must not start with ="),
+        ("NVSHMEM_HCA_LIST==mlx5_1:1", "no device is left"),
         ("NVSHMEM_HCA_LIST=mlx5_1:1 NVSHMEM_IB_GID_INDEX=0", "link-local"),
     ]);
 }

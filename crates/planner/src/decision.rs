@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use railcheck_model::{
-    Control, Env, Evidence, LibraryShare, NodePlan, Plan, RailPort, Severity, Transport,
+    Code, Control, Env, Evidence, LibraryShare, NodePlan, Plan, RailPort, Severity, Transport,
 };
 
 use crate::{
@@ -68,14 +68,29 @@ fn alone(job: &Job) -> Decision {
 fn together(job: &Job, with_lanes: bool) -> Decision {
     let scope = Scope::of(job);
     let networks = Networks::find(job, &scope);
-    let fabrics = fabric::survey(job, &scope, |it| transport::is_allowed(job.policy.transport, it));
+    let survey = |scope: &Scope| {
+        fabric::survey(job, scope, |it| transport::is_allowed(job.policy.transport, it))
+    };
+    let fabrics = survey(&scope);
     let shared = fabrics.iter().filter(|it| !it.rails.is_empty()).collect_vec();
     let chosen = shared.first().copied();
 
     let (about_sockets, about_ports) = job.known.notes(job);
     let mut notes = Vec::from_iter(scope.check(job));
-    notes.extend(networks.faults(job, chosen.is_none(), about_sockets));
-    notes.extend(transport::explain(job, &networks, &fabrics, about_ports));
+    // A fault on a port that the job's own lists leave out is none of its concern.
+    let listed = Scope::as_listed(job).map(|it| survey(&it));
+    let listed = listed.filter(|it| it.first().is_some_and(|it| !it.rails.is_empty()));
+    let about_rdma =
+        transport::explain(job, &networks, listed.as_ref().unwrap_or(&fabrics), about_ports);
+    let mut about_ip = networks.faults(job, chosen.is_none(), about_sockets);
+    // A node that has lost a RoCE port has lost its interface too, which needs no second note.
+    about_ip.retain(|it| {
+        it.code != Code::RailMissing
+            || !about_rdma
+                .iter()
+                .any(|cause| it.nodes.iter().all(|node| cause.nodes.binary_search(node).is_ok()))
+    });
+    notes.extend(about_ip.into_iter().chain(about_rdma));
     notes.extend(libraries::inspect(job));
 
     let setup = networks

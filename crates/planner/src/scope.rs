@@ -6,9 +6,13 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use itertools::Itertools;
-use railcheck_model::{Code, Device, Interface, Link, Port, Selector};
+use railcheck_model::{Code, Device, Interface, Inventory, Link, Port, Selector};
 
-use crate::{job::Job, note::Note};
+use crate::{
+    job::Job,
+    libraries::{self, DeviceList},
+    note::Note,
+};
 
 pub(crate) struct Scope<'a> {
     include: &'a BTreeSet<Selector>,
@@ -16,6 +20,8 @@ pub(crate) struct Scope<'a> {
     narrows_interfaces: bool,
     narrows_devices: bool,
     narrows_gids: bool,
+    /// If there are any, a port that none of them selects is left out too.
+    lists: Vec<&'static DeviceList>,
 }
 
 fn picks_address(selectors: &BTreeSet<Selector>, interface: &str, address: IpAddr) -> bool {
@@ -51,7 +57,13 @@ impl<'a> Scope<'a> {
             narrows_gids: gids.any(|gid| {
                 picks_address(include, gid.interface.as_deref().unwrap_or(""), gid.address())
             }),
+            lists: Vec::new(),
         }
+    }
+
+    /// The ports that the job's own device lists select, if every library has such a list.
+    pub(crate) fn as_listed(job: &Job<'a>) -> Option<Self> {
+        Some(Self { lists: libraries::device_lists(job)?, ..Self::of(job) })
     }
 
     pub(crate) fn allows_interface(&self, interface: &Interface) -> bool {
@@ -59,8 +71,9 @@ impl<'a> Scope<'a> {
             && (!self.narrows_interfaces || picks_interface(self.include, interface))
     }
 
-    pub(crate) fn allows_port(&self, device: &Device, port: &Port) -> bool {
-        !picks_port(self.exclude, device, port)
+    pub(crate) fn allows_port(&self, node: &Inventory, device: &Device, port: &Port) -> bool {
+        (self.lists.is_empty() || self.lists.iter().any(|it| it.has(node, device, port)))
+            && !picks_port(self.exclude, device, port)
             && (!self.narrows_devices || picks_port(self.include, device, port))
     }
 

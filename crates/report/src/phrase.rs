@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use railcheck_model::{
-    Alternative, Code, Coverage, Evidence, Library, Outcome, Plan, Rate, Severity, Transport,
-    hostlist,
+    Alternative, Code, Coverage, Evidence, Library, LibraryShare, NodePlan, Outcome, Plan, Rate,
+    Severity, Transport, hostlist,
 };
 
 /// A longer host list no longer fits a screen beside the findings.
@@ -57,26 +57,70 @@ fn obstacle(code: Code) -> &'static str {
     }
 }
 
-fn fabric(plan: &Plan) -> String {
+fn rail_count(plan: &Plan) -> usize {
     let most = plan.libraries.values().map(|share| share.rails).max();
-    let rails = plan.nodes.first().map(|node| node.rails.len()).or(most).unwrap_or(0);
-    carrier(plan, plan.transport, rails)
+    plan.nodes.first().map(|node| node.rails.len()).or(most).unwrap_or(0)
 }
 
 /// `InfiniBand, 8 x 400 Gb/s` or `TCP over bond0 (25 Gb/s)`.
-pub(crate) fn carrier(plan: &Plan, transport: Transport, rails: usize) -> String {
-    if transport != Transport::Tcp {
-        return rdma(transport, rails, plan.rail_rate);
+fn fabric(plan: &Plan) -> String {
+    match plan.transport {
+        Transport::Tcp => tcp(plan, |node| Some(&node.control.as_ref()?.interface)),
+        transport => rdma(transport, rail_count(plan), plan.rail_rate),
     }
-    let controls = plan.nodes.iter().filter_map(|node| node.control.as_ref());
-    let names = controls.map(|control| control.interface.as_str()).unique().take(4).collect_vec();
+}
+
+/// What a library gets. The plan's rates are not those of a library that keeps to other ports.
+pub(crate) fn share(plan: &Plan, library: Library, share: LibraryShare) -> String {
+    let all = rail_count(plan);
+    match share.transport {
+        Transport::Tcp => tcp(plan, |node| interfaces(library, node)),
+        other if other != plan.transport => rdma(other, share.rails, None),
+        same if share.rails < all => format!("{}, {} of {all} rails", same.title(), share.rails),
+        same => rdma(same, share.rails, plan.rail_rate),
+    }
+}
+
+/// The libraries that could use the plan's RDMA and get less than all of it.
+pub(crate) fn shortfalls(plan: &Plan) -> impl Iterator<Item = String> {
+    let whole = LibraryShare { transport: plan.transport, rails: rail_count(plan) };
+    let short = plan.libraries.iter().filter(move |(library, it)| {
+        matches!(library, Library::Nccl | Library::Ucx | Library::Nvshmem) && **it != whole
+    });
+    short.map(|(it, given)| format!("{} gets {}", library(*it), share(plan, *it, *given)))
+}
+
+/// The interfaces that the plan names for a library. None if it keeps an inherited choice.
+fn interfaces(library: Library, node: &NodePlan) -> Option<&str> {
+    let variable = match library {
+        Library::Nccl => "NCCL_SOCKET_IFNAME",
+        Library::Gloo => "GLOO_SOCKET_IFNAME",
+        Library::Ucx => "UCX_NET_DEVICES",
+        Library::OpenMpi => "OMPI_MCA_btl_tcp_if_include",
+        Library::IntelMpi | Library::Libfabric => "FI_TCP_IFACE",
+        Library::Nvshmem => "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME",
+        Library::Byteps => "DMLC_NODE_HOST",
+        Library::Vllm => "VLLM_HOST_IP",
+        Library::Sglang => "SGLANG_HOST_IP",
+    };
+    let (value, control) = (node.env.get(variable)?, node.control.as_ref()?);
+    let is_control = value.parse() == Ok(control.address);
+    Some(if is_control { &control.interface } else { value.trim_start_matches('=') })
+}
+
+fn tcp<'a>(plan: &'a Plan, interfaces: impl Fn(&'a NodePlan) -> Option<&'a str>) -> String {
+    let names = plan.nodes.iter().filter_map(&interfaces).unique().take(4).collect_vec();
     let over = match names.len() {
-        0 => String::new(),
+        0 if plan.nodes.is_empty() => String::new(),
+        0 => " over the interfaces that it inherits".into(),
         1..=3 => format!(" over {}", names.join(" or ")),
         _ => " over each node's own interface".into(),
     };
-    let rate = plan.control_rate.map(|rate| format!(" ({rate})")).unwrap_or_default();
-    format!("TCP{over}{rate}")
+    let is_control = |node: &'a NodePlan| {
+        interfaces(node) == node.control.as_ref().map(|it| it.interface.as_str())
+    };
+    let rate = plan.control_rate.filter(|_| plan.nodes.iter().all(is_control));
+    format!("TCP{over}{}", rate.map(|rate| format!(" ({rate})")).unwrap_or_default())
 }
 
 fn rdma(transport: Transport, rails: usize, rate: Option<Rate>) -> String {
@@ -122,10 +166,10 @@ pub(crate) fn alternative(alternative: &Alternative, node_count: usize) -> Strin
     } else {
         format!("{} (--exclude={list} in Slurm)", count(left_out, "node"))
     };
-    let others = match node_count.saturating_sub(left_out) {
-        1 => "the other one".into(),
-        others => format!("the other {others}"),
-    };
+
     let gain = rdma(alternative.transport, alternative.rails, alternative.rail_rate);
-    format!("run without {which} to get {gain} on {others}")
+    match node_count.saturating_sub(left_out) {
+        1 => format!("without {which}, the other runs alone"),
+        others => format!("without {which}, the other {others} get {gain}"),
+    }
 }

@@ -96,6 +96,11 @@ fn one_nodes_part_of_the_verdict_is_enough_for_one_line() {
     outcome.plan.as_mut().unwrap().nodes.push(nodes[0].clone());
     let line = "railcheck: agreed: 64 nodes on InfiniBand, 2 x 400 Gb/s; a sample of pairs probed";
     assert_eq!(plain(one_line(&outcome)), format!("{line}\n"));
+    let mut disabled = outcome.clone();
+    let tcp = LibraryShare { transport: Transport::Tcp, rails: 0 };
+    disabled.plan.as_mut().unwrap().libraries.insert(Library::Nccl, tcp);
+    let slow = format!("{line}; NCCL gets TCP over the interfaces that it inherits\n");
+    assert_eq!(plain(one_line(&disabled)), slow);
     outcome.findings = [Code::LinkSlow, Code::ArpFlux]
         .map(|code| finding(Severity::Warning, code, "gpu17 is odd"))
         .into();

@@ -38,7 +38,7 @@ pub fn report_with_settings(outcome: &Outcome) -> String {
 pub fn one_line(outcome: &Outcome) -> String {
     let mut text = String::new();
     if let Some(plan) = &outcome.plan {
-        text = agreement(outcome, plan);
+        text = [agreement(outcome, plan)].into_iter().chain(phrase::shortfalls(plan)).join("; ");
     }
     if let Some(first) = loud(outcome).next() {
         let separator = if text.is_empty() { "" } else { "; " };
@@ -98,7 +98,7 @@ fn verdict(outcome: &Outcome) -> Page {
 
 fn write_libraries(page: &mut Page, plan: &Plan) {
     let rows = plan.libraries.iter().map(|(library, share)| {
-        let gets = phrase::carrier(plan, share.transport, share.rails);
+        let gets = phrase::share(plan, *library, *share);
         Row::plain([phrase::library(*library), &gets])
     });
     page.table(&rows.collect_vec());

@@ -6,9 +6,10 @@ use super::ucx;
 use crate::{Checked, Data, Node, Selection, Socket, require};
 
 pub(super) fn select(node: Node<'_>) -> Checked<Selection<'_>> {
-    let provider = node.value("FI_PROVIDER");
+    // Only Intel's copy has `mlx`.
+    let provider = node.value("FI_PROVIDER").filter(|name| *name != "mlx");
     if let (Some(build), Some(name)) = (&node.inventory.context.libfabric, provider) {
-        let is_one_name = !name.contains([',', ';', '^']) && name != "mlx";
+        let is_one_name = !name.contains([',', ';', '^']);
         let is_absent = !build.providers.is_empty() && build.providers.iter().all(|it| it != name);
         require!(!(is_one_name && is_absent), "this libfabric has no provider {name}");
     }

@@ -46,6 +46,7 @@ fn plugin(node: Node<'_>) -> Plugin<'_> {
     match &node.inventory.context.nccl {
         _ if node.value("NCCL_NET_PLUGIN") == Some("none") => Plugin::Off,
         Some(nccl) => match (&nccl.plugin, nccl.version) {
+            (Some(name), _) if is_hpcx(name) && is_set(node, "NCCL_IBEXT_DISABLE") => Plugin::Off,
             (Some(name), _) => Plugin::Loaded(name),
             (None, Some(_)) => Plugin::Off,
             (None, None) => Plugin::Unseen,
@@ -54,21 +55,26 @@ fn plugin(node: Node<'_>) -> Plugin<'_> {
     }
 }
 
+fn is_hpcx(plugin: &str) -> bool {
+    plugin.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("IBext"))
+}
+
+fn is_set(node: Node<'_>, switch: &str) -> bool {
+    number(node, switch).is_some_and(|value| value != 0)
+}
+
 fn data<'a>(node: Node<'a>, version: Version, plugin: Plugin<'_>) -> Checked<Data<'a>> {
-    let is_set = |variable| number(node, variable).is_some_and(|value| value != 0);
     let vendors = [Link::Efa, Link::Slingshot, Link::Omnipath];
     let vendor = node.open_ports().map(|(_, port)| port.link).find(|link| vendors.contains(link));
     let is_disabled = match (plugin, vendor) {
         (Plugin::Loaded(_), Some(link)) => return Ok(Data::Vendor(link)),
         (Plugin::Unseen, Some(_)) => return Ok(Data::Unknown),
         // HPC-X has its own copy of the built-in transport, and its own switch for it.
-        (Plugin::Loaded(name), None) if name.to_ascii_lowercase().starts_with("ibext") => {
-            is_set("NCCL_IBEXT_DISABLE") && is_set("NCCL_IB_DISABLE")
-        }
+        (Plugin::Loaded(name), None) if is_hpcx(name) => false,
         (Plugin::Loaded(_), None) if node.open_ports().next().is_some() => {
             return Ok(Data::Unknown);
         }
-        _ => is_set("NCCL_IB_DISABLE"),
+        _ => is_set(node, "NCCL_IB_DISABLE"),
     };
     if is_disabled {
         return Ok(Data::Tcp);

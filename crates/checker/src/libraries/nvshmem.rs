@@ -1,12 +1,13 @@
 //! NVSHMEM.
 
+use itertools::Itertools;
 use railcheck_model::Link;
 
 use super::{
     nccl_gid::{self, GidRule},
     nccl_names::{self, Filter},
 };
-use crate::{Checked, Data, Endpoint, Node, Selection, require};
+use crate::{Checked, Data, Endpoint, Node, Selection};
 
 const GID_VARIABLES: nccl_gid::Variables = [
     "NVSHMEM_IB_GID_INDEX",
@@ -25,13 +26,18 @@ pub(super) fn select(node: Node<'_>) -> Checked<Selection<'_>> {
     };
     let list = node.value("NVSHMEM_HCA_LIST").or_else(|| node.value("NVSHMEM_HCA_PE_MAPPING"));
     let Some(list) = list else { return Ok(Selection::new(sockets, Data::Unknown)) };
-    require!(!list.starts_with('='), "NVSHMEM's list of ports must not start with =");
+    // A leading `=` is read as part of the first name.
+    if list.starts_with('=') {
+        return Ok(Selection::new(sockets, Data::Nothing));
+    }
     let filter = Filter::new(list, usize::MAX).exact();
     let gid = GidRule::read(node, GID_VARIABLES, true);
-    let ports = node.open_ports().filter(|(device, port)| {
-        matches!(port.link, Link::Infiniband | Link::Roce)
-            && filter.admits(&device.name, Some(port.port))
-    });
+    // A process takes the NIC nearest its GPU.
+    let ports =
+        node.open_ports().sorted_by_key(|(device, _)| device.gpu).filter(|(device, port)| {
+            matches!(port.link, Link::Infiniband | Link::Roce)
+                && filter.admits(&device.name, Some(port.port))
+        });
     let endpoint = |it| Endpoint { pkey: None, ..Endpoint::new(it, |it| gid.pick(it), |_| None) };
     Ok(Selection::new(sockets, Data::rdma_or(ports.map(endpoint).collect(), Data::Nothing)))
 }

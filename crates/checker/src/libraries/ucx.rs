@@ -98,9 +98,7 @@ fn endpoints<'a>(node: Node<'a>, devices: &Devices<'_>) -> Checked<Vec<Endpoint<
     let index = chosen("UCX_IB_GID_INDEX").and_then(|index| index.parse().ok());
     let subnets = chosen("UCX_IB_ROCE_SUBNETS")
         .filter(|subnets| *subnets != "all" && version(node) >= Version(1, 18, 0));
-    let is_clash = index.is_some() && subnets.is_some();
-    require!(!is_clash, "UCX rejects UCX_IB_GID_INDEX beside UCX_IB_ROCE_SUBNETS");
-    let partition = chosen("UCX_IB_PKEY").map(partition).transpose()?;
+
     let ports = node.open_ports().filter(|(device, port)| {
         // A port whose slot at a pinned index is empty is dropped without a word.
         let has_slot = port.gids.is_empty() || index.is_none_or(|it| gid_at(port, it).is_some());
@@ -108,8 +106,17 @@ fn endpoints<'a>(node: Node<'a>, devices: &Devices<'_>) -> Checked<Vec<Endpoint<
             && has_slot
             && devices.admits(|entry| devices.names(entry, device, port))
     });
+    let ports = ports.collect_vec();
+    let takes = |link| ports.iter().any(|(_, port)| port.link == link);
+    let is_clash = index.is_some() && subnets.is_some() && takes(Link::Roce);
+    require!(!is_clash, "UCX rejects UCX_IB_GID_INDEX beside UCX_IB_ROCE_SUBNETS");
+    let partition =
+        chosen("UCX_IB_PKEY").filter(|_| takes(Link::Infiniband)).map(partition).transpose()?;
     let gid = |port| index.map_or_else(|| best_gid(port, subnets), |index| gid_at(port, index));
-    Ok(ports.map(|it| Endpoint::new(it, gid, |port| best_pkey(port, partition))).collect())
+    Ok(ports
+        .into_iter()
+        .map(|it| Endpoint::new(it, gid, |port| best_pkey(port, partition)))
+        .collect())
 }
 
 fn partition(value: &str) -> Checked<u16> {

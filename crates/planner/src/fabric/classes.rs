@@ -49,7 +49,7 @@ impl<'a> Class<'a> {
             .values()
             .filter(|it| job.is_at_least_half(it.iter().map(|it| it.0).dedup().count()))
         {
-            for (rate, bundle) in bundles(job, members) {
+            for (rate, bundle) in bundles(job, ports, members) {
                 classes.entry(rate).or_default().push(bundle);
             }
         }
@@ -142,10 +142,42 @@ fn profile(job: &Job, members: &[(usize, &Member)]) -> BTreeMap<Rate, usize> {
     tally::counts(expected.filter_map(tally::commonest))
 }
 
-fn bundles<'a>(job: &Job, members: &[(usize, &Member<'a>)]) -> Vec<(Rate, Bundle<'a>)> {
+/// How many ports of one network at least half the nodes would have if none had failed. Where
+/// most nodes each lose a different port, counting those that work would hide the loss.
+fn seats<'a>(job: &Job, ports: &Ports<'a>, members: &[(usize, &Member<'a>)]) -> usize {
+    if ports.members.iter().all(|it| it.fault.is_none()) {
+        return 0;
+    }
+    // Without GPUs to go by, a name says more than the order in which devices came up.
+    let place = |it: &Member<'a>| {
+        it.device.gpu.map(|_| it.position()).ok_or((&it.device.name, it.port.port))
+    };
+    let served = tally::counts(members.iter().map(|(_, it)| place(it)));
+    let is_usual = |it: &Member<'a>| {
+        let nodes = served.get(&place(it)).copied().unwrap_or(0);
+        // In a tie, only a GPU's first port: sites cable either port of a card.
+        job.is_majority(nodes)
+            || job.is_at_least_half(nodes) && matches!(it.position(), (Some(_), 0))
+    };
+    let seats = members.chunk_by(|a, b| a.0 == b.0).map(|own| {
+        let failed = ports.of(own[0].0).iter().filter(|it| it.fault.is_some());
+        own.iter().map(|it| it.1).chain(failed).filter(|it| is_usual(it)).count()
+    });
+    seats.sorted_unstable().rev().nth((job.size() - 1) / 2).unwrap_or(0)
+}
+
+fn bundles<'a>(
+    job: &Job,
+    ports: &Ports<'a>,
+    members: &[(usize, &Member<'a>)],
+) -> Vec<(Rate, Bundle<'a>)> {
     let empty =
         |(rate, expected)| (rate, Bundle { expected, by_node: vec![Vec::new(); job.size()] });
-    let mut bundles = profile(job, members).into_iter().rev().map(empty).collect_vec();
+    let mut profile = profile(job, members);
+    if let Ok(expected) = profile.values_mut().exactly_one() {
+        *expected = seats(job, ports, members).max(*expected);
+    }
+    let mut bundles = profile.into_iter().rev().map(empty).collect_vec();
     let mut off_rate = Vec::new();
     for &(node, member) in members {
         match bundles.iter_mut().find(|(rate, _)| *rate == member.rate()) {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use railcheck_model::{Code, Inventory};
 
-use super::{Fabric, Member, Rail, position};
+use super::{Fabric, Member, Rail, position, shortage};
 use crate::{
     job::{Job, count_of},
     libraries,
@@ -112,8 +112,11 @@ fn slow_links(job: &Job, fabric: &Fabric) -> Option<Note> {
     let slow =
         members.filter(|(_, it)| it.rate() < fabric.rate && it.rate().mbps > 0).collect_vec();
     let odd = slow.iter().map(|it| it.0).sorted().dedup().collect_vec();
-    let rows =
-        slow.iter().map(|(node, it)| (*node, format!("{} runs at {}", it.name(), it.rate())));
+    let by_rate = slow.iter().map(|&(node, it)| ((node, it.rate()), it)).into_group_map();
+    let rows = by_rate
+        .into_iter()
+        .sorted_by_key(|it| it.0)
+        .map(|((node, rate), ports)| (node, format!("{} at {rate}", shortage::fold(&ports))));
     (!odd.is_empty()).then(|| {
         let message = format!(
             "{} a port below its rail's {}, which holds every node back",

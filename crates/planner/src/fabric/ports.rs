@@ -103,7 +103,7 @@ impl<'a> Ports<'a> {
             for ((device, port), order) in node.ports().zip(0..) {
                 if port.link == link
                     && can_be_listed(&device.name)
-                    && scope.allows_port(device, port)
+                    && scope.allows_port(node, device, port)
                 {
                     let seat =
                         members[start..].iter().filter(|it| it.device.gpu == device.gpu).count()

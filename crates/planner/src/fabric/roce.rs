@@ -93,7 +93,29 @@ pub(super) fn label<'a>(job: &Job<'a>, scope: &Scope, ports: &mut Ports<'a>) {
     for (at, fault) in faults {
         ports.members[at].fault = Some(fault);
     }
+    if job.size() == 2 {
+        expect_lone_rails(ports);
+    }
     ports.relabel_as_probed(job);
+}
+
+/// Of two nodes, one is half the job. So a port that connects to nothing is still a rail, if the
+/// other node's port at that position has failed or it has fewer of that rate.
+fn expect_lone_rails(ports: &mut Ports) {
+    let working = |node: usize, like: &Member| {
+        ports.of(node).iter().filter(|it| it.fault.is_none() && it.rate() == like.rate()).count()
+    };
+    let is_rail = |&(node, _, lone): &(usize, usize, &Member)| {
+        let mut opposite = ports.of(1 - node).iter().filter(|it| it.position() == lone.position());
+        lone.network.is_none()
+            && (opposite.any(|it| it.fault.is_some())
+                || working(node, lone) > working(1 - node, lone))
+    };
+    let rails = ports.working().filter(is_rail).map(|it| it.1).collect_vec();
+    let unused = ports.members.iter().filter_map(|it| it.network).max().map_or(0, |it| it + 1);
+    for (at, network) in rails.into_iter().zip(unused..) {
+        ports.members[at].network = Some(network);
+    }
 }
 
 /// `None` if no port has a GID of this flavour.

@@ -1,9 +1,9 @@
 //! Why some nodes lack rails, each by its most specific cause.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use railcheck_model::{Code, Link, PortState, hostlist};
+use railcheck_model::{Code, Link, Pkey, PortState, hostlist};
 
 use super::{
     Member,
@@ -28,6 +28,8 @@ struct Shortage<'s, 'a> {
     is_wide: Vec<bool>,
     /// A node that lacks nothing, to tell a fault from a port that the site never uses.
     model: Option<usize>,
+    /// The positions at which some node has a rail.
+    served: BTreeSet<(Option<u16>, u16)>,
 }
 
 /// `shared`: how many rails of the class all nodes have.
@@ -39,7 +41,9 @@ pub(super) fn explain(job: &Job, ports: &Ports, class: &Class, shared: usize) ->
     }
     let is_wide = class.bundles.iter().map(|it| job.is_majority(it.node_count())).collect();
     let model = job.all().find(|&node| class.expected() > 0 && class.lacks(node) == 0);
-    let shortage = Shortage { job, ports, class, shared, is_wide, model };
+    let mut served = BTreeSet::new();
+    served.extend(job.all().flat_map(|node| class.held_by(node)).map(Member::position));
+    let shortage = Shortage { job, ports, class, shared, is_wide, model, served };
     let mut causes: BTreeMap<Code, Rows> = BTreeMap::new();
     for node in job.those(|node| class.expected() == 0 || class.lacks(node) > 0) {
         for (code, text) in shortage.causes(node) {
@@ -87,7 +91,10 @@ impl<'a> Shortage<'_, 'a> {
             }
         }
         // A working port is the cause only where no broken one accounts for the loss.
-        if idle.iter().filter(|it| it.fault.is_some()).count() >= self.class.lacks(node).max(1)
+        let is_broken = |it: &Member| {
+            it.fault.is_some() && (self.shared > 0 || self.served.contains(&it.position()))
+        };
+        if idle.iter().filter(|it| is_broken(it)).count() >= self.class.lacks(node).max(1)
             && self.class.held_by(node).next().is_some()
         {
             idle.retain(|it| it.fault.is_some());
@@ -96,10 +103,13 @@ impl<'a> Shortage<'_, 'a> {
     }
 
     fn causes(&self, node: usize) -> Vec<(Code, String)> {
+        let idle = self.idle(node);
+        let keeps_a_rail =
+            self.class.held_by(node).next().is_some() && idle.iter().all(|it| it.fault.is_some());
         let is_cut_off = self.shared == 0
+            && !keeps_a_rail
             && !self.ports.of(node).iter().any(|it| self.is_on_a_wide_network(node, it));
         let absent = if is_cut_off { Code::MixedFabric } else { Code::RailMissing };
-        let idle = self.idle(node);
         if idle.is_empty() {
             return vec![(absent, self.describe_absence(node))];
         }
@@ -175,10 +185,11 @@ impl<'a> Shortage<'_, 'a> {
                 (state, Some(physical)) => format!("{state} ({physical})"),
                 (state, None) => state.to_string(),
             },
-            Some(Fault::CannotOpen) => format!(
-                "closed to the job: {}",
-                member.device.unusable.as_deref().unwrap_or_default()
-            ),
+            // One device's reason stands for all, since each names its own file.
+            Some(Fault::CannotOpen) => {
+                let why = self.job.nodes[node].rdma.iter().find_map(|it| it.unusable.as_deref());
+                format!("closed to the job: {}", why.unwrap_or_default())
+            }
             Some(Fault::Excluded) => "left out by --include or --exclude".into(),
             Some(Fault::Unaddressed) => "without an IP address".into(),
             Some(Fault::NoFittingGid) => {
@@ -200,10 +211,9 @@ impl<'a> Shortage<'_, 'a> {
                     kinds => format!("limited to {kinds} GIDs"),
                 }
             }
-            Some(Fault::OutsidePartition) => format!(
-                "limited to P_Keys {}",
-                port.pkeys.iter().take(8).map(|it| it.key).join(", ")
-            ),
+            Some(Fault::OutsidePartition) => {
+                format!("only in {}", port.pkeys.iter().take(4).map(membership).join(" and "))
+            }
             Some(Fault::Memlock | Fault::FailedProbe) => String::new(),
             None => whereabouts(member),
         }
@@ -250,11 +260,7 @@ impl<'a> Shortage<'_, 'a> {
                     Some((node, self.class.held_by(node).find_map(|it| it.pkey)?))
                 });
                 let members = usual.filter(|(node, _)| self.class.lacks(*node) == 0);
-                rows.extend(
-                    members.map(|(node, it)| {
-                        (node, format!("in partition {:#06x}", it.key.partition()))
-                    }),
-                );
+                rows.extend(members.map(|(node, it)| (node, format!("in {}", membership(&it)))));
                 (
                     format!("no InfiniBand partition joins {who} with every other node"),
                     "have the subnet manager make these ports full members of the job's partition",
@@ -310,6 +316,9 @@ impl<'a> Shortage<'_, 'a> {
 
     /// In a tie, rival networks are all expected, though no node has them all.
     fn usual_rails(&self) -> usize {
+        if self.shared > 0 {
+            return self.class.expected();
+        }
         self.job
             .all()
             .map(|node| self.class.held_by(node).count())
@@ -357,6 +366,11 @@ impl<'a> Shortage<'_, 'a> {
     }
 }
 
+fn membership(pkey: &Pkey) -> String {
+    let kind = if pkey.key.is_full_member() { "full" } else { "limited" };
+    format!("partition {:#06x} ({kind} member)", pkey.key.partition())
+}
+
 fn whereabouts(member: &Member) -> String {
     match (member.address(), member.port.sm_lid, subnet_prefix(member.port)) {
         (Some(address), ..) => format!("in {}", address.trunc()),
@@ -369,7 +383,7 @@ fn whereabouts(member: &Member) -> String {
 }
 
 /// Such as `mlx5_[0-7]:1`.
-fn fold(members: &[&Member]) -> String {
+pub(super) fn fold(members: &[&Member]) -> String {
     let by_port = members.iter().sorted_by_key(|it| it.port.port).chunk_by(|it| it.port.port);
     by_port
         .into_iter()

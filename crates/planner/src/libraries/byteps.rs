@@ -74,7 +74,16 @@ impl Module for Byteps {
             on_rdma.as_ref().zip(setup.fabric()).map_or(TCP, |(_, fabric)| setup.take(fabric, 1));
         let lane = on_rdma.unwrap_or_else(|| {
             follow_root(setup, &mut wishes);
-            setup.compromise(&wishes)
+            let lane = setup.compromise(&wishes);
+            // It reads no IPv6 address.
+            let over_ipv4 = setup.networks.common.iter().find(|it| it.picks[0].ip().is_ipv4());
+            match over_ipv4.filter(|_| lane[0].ip().is_ipv6()) {
+                Some(network) => {
+                    setup.used_sockets.push(network.picks.clone());
+                    network.picks.clone()
+                }
+                None => lane,
+            }
         });
         for it in lane.iter().filter(|it| it.ip().is_ipv4()) {
             setup.settings.set(it.node, HOST, it.ip());

@@ -8,7 +8,7 @@ use railcheck_model::{Device, Inventory, Link, Port, PortState, Severity};
 use super::{Setup, inherited};
 use crate::{
     fabric::{Fabric, Member, Rail, regroup},
-    job::count_of,
+    job::{Job, count_of},
     tally,
 };
 
@@ -23,12 +23,25 @@ pub(super) fn is_verbs(link: Link) -> bool {
 }
 
 /// A variable that lists ports, and how its library reads it.
-pub(super) struct DeviceList {
+pub(crate) struct DeviceList {
     pub(super) variable: &'static str,
     pub(super) selects: fn(value: &str, device: &str, port: u8) -> bool,
 }
 
 impl DeviceList {
+    /// Whether a node inherits a list that selects this port.
+    pub(crate) fn has(&self, node: &Inventory, device: &Device, port: &Port) -> bool {
+        inherited(node, self.variable).is_some_and(|it| (self.selects)(it, &device.name, port.port))
+    }
+
+    /// Whether the lists select as many ports on every node, as none written for another node would.
+    pub(super) fn fits_every_node(&self, job: &Job) -> bool {
+        let selected = |node: &&Inventory| {
+            node.ports().filter(|(device, port)| self.has(node, device, port)).count()
+        };
+        selected(&job.nodes[0]) > 0 && job.nodes.iter().map(selected).all_equal()
+    }
+
     fn takes(&self, value: &str, member: &Member) -> bool {
         (self.selects)(value, &member.device.name, member.port.port)
     }

@@ -81,6 +81,11 @@ impl Module for Libfabric {
         if !self.wants_rdma(setup.job) {
             return TCP;
         }
+        if let Some(fabric) =
+            setup.fabric().filter(|it| it.is_verbs() && has_chosen_own_way(setup.job))
+        {
+            return setup.take(fabric, 1);
+        }
         let share = setup.fabric().and_then(|fabric| use_rdma(setup, fabric));
         // Intel MPI has a libfabric of its own, and its module settles the provider.
         if !setup.job.libraries.contains(&Library::IntelMpi) {
@@ -92,6 +97,14 @@ impl Module for Libfabric {
     fn mend_alone(&self, settings: &mut Settings) {
         settings.mend_interfaces_alone(TCP_IFACE);
     }
+}
+
+/// Whether all nodes inherit one provider that reaches RDMA without rdma_cm, and so without IPoIB.
+fn has_chosen_own_way(job: &Job) -> bool {
+    let provider = job.nodes.iter().map(|it| inherited(it, PROVIDER)).all_equal_value();
+    provider.ok().flatten().is_some_and(|name| {
+        ["psm3", "ucx"].contains(&name) && job.nodes.iter().all(|it| may_have(it, name))
+    })
 }
 
 /// Names a provider only where nodes would otherwise differ, or start one that cannot work.
@@ -129,6 +142,13 @@ fn use_rdma<'s, 'a>(setup: &mut Setup<'s, 'a>, fabric: &'s Fabric<'a>) -> Option
         return Some(setup.take(fabric, fabric.rails.len()));
     }
     let lanes = addressed(setup, fabric);
+    if lanes.is_empty()
+        && job.libraries.contains(&Library::IntelMpi)
+        && !job.names(Library::Libfabric)
+    {
+        // Intel MPI goes through UCX instead.
+        return None;
+    }
     if lanes.is_empty() {
         let message = "libfabric's verbs provider needs one IP network on the RDMA ports of all nodes, and there is none";
         let note = Note::warning(

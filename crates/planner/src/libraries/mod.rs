@@ -16,6 +16,7 @@ mod ucx;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) use devices::DeviceList;
 use itertools::Itertools;
 pub(crate) use nccl::enumerations;
 use railcheck_model::{
@@ -65,6 +66,11 @@ trait Module {
         false
     }
 
+    /// The variable in which a user can list its RDMA ports.
+    fn device_list(&self) -> Option<&'static DeviceList> {
+        None
+    }
+
     /// Faults that no choice of network mends.
     fn inspect(&self, _job: &Job) -> Option<Note> {
         None
@@ -103,6 +109,14 @@ pub(crate) fn owns(library: Library, variable: &str) -> bool {
 pub(crate) fn want_rdma(job: &Job) -> bool {
     let is_meant = |library| job.policy.libs.is_empty() || job.names(library);
     modules(job).any(|it| is_meant(it.library()) && it.wants_rdma(job))
+}
+
+/// The inherited device lists, if they bind every library that would use RDMA.
+pub(crate) fn device_lists(job: &Job) -> Option<Vec<&'static DeviceList>> {
+    let lists = modules(job).filter(|it| it.wants_rdma(job)).map(|it| it.device_list());
+    let lists: Vec<_> =
+        lists.map(|it| it.filter(|it| it.fits_every_node(job))).collect::<Option<_>>()?;
+    Some(lists).filter(|it| !it.is_empty())
 }
 
 pub(crate) fn inspect(job: &Job) -> Vec<Note> {

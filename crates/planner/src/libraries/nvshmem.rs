@@ -45,6 +45,10 @@ impl Module for Nvshmem {
         job.names(Library::Nvshmem)
     }
 
+    fn device_list(&self) -> Option<&'static DeviceList> {
+        Some(&HCA)
+    }
+
     fn configure(&self, setup: &mut Setup) -> LibraryShare {
         let job = setup.job;
         bootstrap(setup);

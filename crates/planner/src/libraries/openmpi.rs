@@ -6,8 +6,8 @@ use itertools::Itertools;
 use railcheck_model::{Code, Context, Inventory, Library, LibraryShare, Severity, Version};
 
 use super::{
-    Module, Releases, Settings, Setup, TCP, differing_versions, has_open_port, inherited,
-    settings::configured,
+    DeviceList, Module, Releases, Settings, Setup, TCP, differing_versions, has_open_port,
+    inherited, settings::configured,
 };
 use crate::{
     ip::{can_be_listed, supernet},
@@ -92,6 +92,10 @@ impl Module for OpenMpi {
         } else {
             Severity::Info
         }))
+    }
+
+    fn device_list(&self) -> Option<&'static DeviceList> {
+        Some(&super::ucx::DEVICES)
     }
 
     fn configure(&self, setup: &mut Setup) -> LibraryShare {

@@ -12,7 +12,7 @@ use railcheck_model::{Context, Inventory, Library, LibraryShare, Severity, Versi
 pub(super) use selector::selects;
 pub(super) use verbs::partition_asked_for;
 
-use super::{Module, Releases, Settings, Setup, TCP, differing_versions, inherited};
+use super::{DeviceList, Module, Releases, Settings, Setup, TCP, differing_versions, inherited};
 use crate::{job::Job, note::Note, tally};
 
 /// Must be the same on every rank, and a plan may say so: each with its default.
@@ -70,6 +70,10 @@ impl Module for Nccl {
         // Unless the job says that it uses NCCL, a copy that was found may never be loaded.
         let severity = if job.names(Library::Nccl) { Severity::Error } else { Severity::Warning };
         Some(note.seen(job, rows).at(severity))
+    }
+
+    fn device_list(&self) -> Option<&'static DeviceList> {
+        Some(&verbs::HCA)
     }
 
     fn configure(&self, setup: &mut Setup) -> LibraryShare {

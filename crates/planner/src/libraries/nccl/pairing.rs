@@ -181,9 +181,11 @@ fn settle_fusion(settings: &mut Settings, rails: &[Rail], is_routed: bool) {
     if releases.all_before(FUSES_SINCE) || !must_stop && switched_off.is_empty() {
         return;
     }
-    if is_older {
+    // Both are right in every release: at level LOC, no merge is tried that the switch could refuse.
+    if is_older || !releases.is_known() {
         settings.set_everywhere(MERGE_NICS, "0");
-    } else {
+    }
+    if !is_older {
         settings.set_everywhere(MERGE_LEVEL, "LOC");
     }
 }

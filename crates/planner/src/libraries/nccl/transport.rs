@@ -136,8 +136,10 @@ fn turn_on(settings: &mut Settings) {
 /// Makes every node start the same verbs transport. Says whether that may be a plugin.
 pub(super) fn use_verbs(setup: &mut Setup) -> bool {
     let job = setup.job;
-    let is_masked =
-        job.nodes.iter().any(|it| demands(it, "Socket") && configured(it, NET).is_some());
+    // A config file's value can be masked only by naming a transport, which all must then name.
+    let is_masked = job.nodes.iter().any(|it| {
+        (demands(it, "Socket") || has_impossible_demand(it)) && configured(it, NET).is_some()
+    });
     turn_on(&mut setup.settings);
     let has_plugins = job.nodes.iter().any(|it| installed_plugin(it).is_some());
     let are_alike =
@@ -156,7 +158,7 @@ pub(super) fn use_verbs(setup: &mut Setup) -> bool {
             && plugins_differ(setup, "all nodes use the built-in transport");
     for node in job.all() {
         if has_impossible_demand(job.nodes[node]) {
-            setup.settings.set(node, NET, "IB");
+            setup.settings.clear(Severity::Warning, node, NET, "IB");
         }
         if is_forced {
             setup.settings.set_silently(node, NET, "IB");

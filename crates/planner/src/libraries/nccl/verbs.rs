@@ -16,7 +16,7 @@ use crate::{
 };
 
 const PKEY: &str = "NCCL_IB_PKEY";
-const HCA: DeviceList = DeviceList {
+pub(super) const HCA: DeviceList = DeviceList {
     variable: "NCCL_IB_HCA",
     selects: |value, device, port| selects(value, device, Some(port)),
 };

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{fabric::Rail, job::Job, note::Note, tally};
 
-const DEVICES: DeviceList = DeviceList {
+pub(super) const DEVICES: DeviceList = DeviceList {
     variable: "UCX_NET_DEVICES",
     selects: |list, device, port| {
         let (is_inverted, names) =
@@ -70,6 +70,10 @@ impl Module for Ucx {
 
     fn wants_rdma(&self, job: &Job) -> bool {
         !job.nodes.iter().all(|it| is_turned_off(it))
+    }
+
+    fn device_list(&self) -> Option<&'static DeviceList> {
+        Some(&DEVICES)
     }
 
     fn configure(&self, setup: &mut Setup) -> LibraryShare {

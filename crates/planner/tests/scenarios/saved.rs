@@ -1,0 +1,102 @@
+//! The scenarios under `tests/scenarios`, each with a snapshot of its report.
+
+use std::{fs, path::PathBuf};
+
+use itertools::Itertools;
+
+use crate::scenario::Scenario;
+
+fn folder() -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "../../tests/scenarios"].iter().collect()
+}
+
+fn run(test: &str) {
+    let name = test.replace('_', "-");
+    let text = fs::read_to_string(folder().join(format!("{name}.json"))).expect("a scenario file");
+    serde_json::from_str::<Scenario>(&text).expect("a valid scenario").assert(&name);
+}
+
+macro_rules! scenarios {
+    ($($name:ident)+) => {
+        const LISTED: &[&str] = &[$(stringify!($name)),+];
+        $(#[test]
+        fn $name() {
+            run(stringify!($name));
+        })+
+    };
+}
+
+scenarios! {
+    bridges_on_every_host
+    byteps_built_without_rdma
+    byteps_root_on_wrong_network
+    container_cannot_open_devices
+    efa
+    fastest_tcp_network
+    gid_index_differs_by_nic
+    gid_index_differs_by_nic_old_nccl
+    gid_index_differs_by_node
+    head_node_names_copied
+    host_address_on_a_bridge
+    hostname_is_loopback
+    ib_beside_slow_roce
+    ib_disabled_everywhere
+    ib_disabled_on_one
+    ib_library_unseen
+    ib_missing_on_one
+    ib_missing_on_one_any_transport
+    ib_on_one_of_two
+    ib_on_one_of_two_rdma_demanded
+    ib_plugin_everywhere
+    ib_uniform
+    iwarp_only
+    memlock_low
+    mtu_differs_on_one_rail
+    names_differ
+    nccl_plugin_on_one
+    nccl_versions_differ
+    no_common_network
+    no_container_can_open_devices
+    one_slow_link
+    overlapping_subnets
+    pkey_disjoint
+    pkey_index_differs
+    pods_hold_different_nics
+    pods_on_a_routed_cni
+    port_down
+    port_down_min_rails
+    rails_crossed
+    rails_crossed_new_nccl
+    roce_faster_than_ib
+    roce_foreign_gids
+    roce_ipv6_only
+    roce_isolated_rails
+    roce_routed_rails
+    roce_v1_only_on_one
+    routed_subnets
+    same_address_on_every_host
+    single_node
+    slower_fabric_demanded
+    spare_port_down_everywhere
+    storage_ib_fabric
+    switchless_triangle
+    tcp_demanded
+    tcp_only
+    tcp_plugin_and_two_networks
+    two_ib_fabrics
+    ucx_built_without_verbs
+    ucx_built_without_verbs_rdma_demanded
+    ucx_dc_on_some
+    ucx_no_dc_intel_mpi
+    ucx_rails_crossed
+    ucx_routed_rails
+    ucx_without_verbs_on_one_host
+    user_device_list_kept
+}
+
+#[test]
+fn every_file_is_a_test() {
+    let files = fs::read_dir(folder()).unwrap().map(|it| it.unwrap().file_name());
+    let names = files.filter_map(|it| Some(it.to_str()?.strip_suffix(".json")?.replace('-', "_")));
+    assert_eq!(names.sorted().collect_vec(), LISTED);
+}
