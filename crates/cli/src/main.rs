@@ -1,5 +1,6 @@
 //! The `railcheck` command.
 
+mod assignments;
 mod commands;
 mod config;
 mod connection;
@@ -16,7 +17,7 @@ mod values;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::{Exit, Failure};
 
@@ -59,6 +60,9 @@ enum Command {
     Agent(commands::agent::Args),
     /// The service on the head node: holds inventories and runs rendezvous
     Coordinator(commands::coordinator::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals(commands::manuals::Args),
 }
 
 fn main() -> ExitCode {
@@ -83,5 +87,6 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Certs(args) => commands::certs::main(args),
         Command::Agent(args) => commands::agent::main(args),
         Command::Coordinator(args) => commands::coordinator::main(args),
+        Command::Manuals(args) => commands::manuals::main(args, Cli::command()),
     }
 }

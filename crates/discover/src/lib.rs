@@ -25,6 +25,8 @@ const SYS: &str = "/sys";
 pub enum Scope {
     /// A daemon's. Its variables, limits and libraries are not the job's, so they are left out.
     Host,
+    /// A prolog's. It has the job's variables and limits, but a container may bring other libraries.
+    BeforeJob,
     /// This process's, as a command will inherit it.
     Job {
         /// Empty if it is not known.

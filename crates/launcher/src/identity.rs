@@ -28,12 +28,14 @@ pub struct Identity {
     /// The same on every node, and different for each step and attempt.
     pub job: Text,
     pub node: Text,
+    /// The job's nodes as a host list, by which the absent can be named.
+    pub nodes: Option<Text>,
     /// Where absent, `world_size` is present.
     pub node_count: Option<u32>,
     pub node_rank: Option<u32>,
     /// 0 where the launcher starts one process a node, or does not say.
     pub local_rank: u32,
-    /// Absent where the launcher does not say how many processes share this node.
+    /// Absent where the launcher says nothing of local ranks.
     pub local_size: Option<u32>,
     /// The sum of all nodes' `local_size`.
     pub world_size: Option<u32>,
@@ -54,6 +56,8 @@ pub struct Rendezvous {
     pub hosts: Vec<Text>,
     /// Whether this node hosts. If absent, it does when `hosts` is its name or its address.
     pub here: Option<bool>,
+    /// What to call it when it does not answer.
+    pub title: &'static str,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,6 +97,7 @@ pub fn identify(around: &Surroundings, flags: &Flags) -> Result<Identity, Error>
         launcher: launch.launcher,
         job: launch.job.unwrap_or(UNNAMED_JOB.into()),
         node: launch.node.unwrap_or_else(|| around.hostname.clone()),
+        nodes: launch.nodes,
         node_count: if is_alone { Some(1) } else { launch.node_count },
         node_rank: if is_alone { Some(0) } else { launch.node_rank },
         local_rank: launch.local_rank.unwrap_or(0),
@@ -109,6 +114,9 @@ fn overrule(mut launch: Launch, flags: &Flags) -> Launch {
         launch.node_count = flags.node_count;
         launch.alone = None;
         launch.node_rank = launch.node_rank.filter(|&rank| Some(rank) < flags.node_count);
+    }
+    if flags.node.is_some() || flags.node_count.is_some() {
+        launch.nodes = None;
     }
     launch.job = flags.job.clone().or(launch.job);
     launch.node = flags.node.clone().or(launch.node);
@@ -147,6 +155,13 @@ fn meeting(launch: &Launch, flags: &Flags) -> Result<Meeting, Error> {
 impl Rendezvous {
     /// At `host`, which is node 0 where the nodes are numbered.
     pub(crate) fn at(host: &str, node_rank: Option<u32>) -> Self {
-        Self { hosts: vec![host.into()], here: node_rank.map(|rank| rank == 0) }
+        let here = node_rank.map(|rank| rank == 0);
+        Self { hosts: vec![host.into()], here, title: "the rendezvous on the job's first node" }
+    }
+
+    /// On the machine where mpirun runs, in the hope that a rank runs there too.
+    pub(crate) fn beside_mpirun(hosts: Vec<Text>, here: Option<bool>) -> Self {
+        let title = "the rendezvous beside mpirun (if no rank runs there, pass --rendezvous HOST)";
+        Self { hosts, here, title }
     }
 }

@@ -31,6 +31,8 @@ pub enum Error {
     Unknown { asked: &'static str, needs: Vec<Need> },
     #[error("node rank {rank} is outside a job of {count} nodes, whose ranks start at 0")]
     RankOutside { rank: u32, count: u32 },
+    #[error("Flux does not tell how many tasks share a node: start them with --tasks-per-node")]
+    UnevenTasks,
 }
 
 /// Something that only the user can tell.

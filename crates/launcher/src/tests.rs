@@ -40,7 +40,7 @@ fn told(around: &Surroundings, flags: &Flags) -> String {
     let meeting = match it.meeting {
         Meeting::Alone(why) => format!("{why:?}"),
         Meeting::Coordinator => "coordinator".into(),
-        Meeting::Rendezvous(Rendezvous { hosts, here }) => {
+        Meeting::Rendezvous(Rendezvous { hosts, here, .. }) => {
             let verb = here.map_or("meets at", |here| if here { "hosts" } else { "dials" });
             format!("{verb} {}", hosts.iter().join(","))
         }
@@ -93,6 +93,8 @@ fn open_mpi_ranks_meet_where_mpirun_runs() {
     check(around(&five), "mpirun-prterun-gpu-a1-4242@1 host ?/? 1/2/8 meets at gpu-a1");
 
     // From a login node.
+    let allocated = format!("{five} {STEP}");
+    check(around(&allocated), "mpirun-prterun-gpu-a1-4242@1 host ?/? 1/2/8 meets at gpu03");
     check(on_daemon(2, STEP), "mpirun-129-4100 gpu11 3/4 1/2/8 dials gpu08");
     check(
         on_daemon(4, ""),
@@ -226,15 +228,17 @@ fn an_indexed_job_must_be_told_its_size_and_host() {
 fn pbs_lsf_and_flux_tasks_find_their_place() {
     let task = around("PBS_JOBID=5[2].s PBS_NODENUM=1 PBS_TASKNUM=4000000A");
     let node_file = Some("\u{feff}a\r\na\r\n\r\nb\r\nb\r\n".into());
-    check(Surroundings { node_file, ..task }, "pbs-5[2].s host 1/2 0/?/? dials a");
+    check(Surroundings { node_file, ..task }, "pbs-5[2].s b 1/2 0/?/? dials a");
 
     let mut task = around("LSB_JOBID=5 LSB_JOBINDEX=2 LSB_RESTART=Y LSF_PM_TASKID=2");
     task.variables.insert("LSB_MCPU_HOSTS".into(), "a 4 Host.lab 4 ".into());
     check(task, "lsf-5.2-restart Host.lab 1/2 0/?/? dials a");
 
     let task = "FLUX_JOB_ID=ƒ3 FLUX_JOB_ID_PATH=/ƒ2/ƒ3 FLUX_JOB_NNODES=2 FLUX_TASK_LOCAL_ID=1";
-    let in_slurm = around(&format!("{STEP} {task}"));
-    assert_eq!(told(&in_slurm, &meeting_at("a", None)), "flux-ƒ2/ƒ3 host ?/2 1/?/? meets at a");
+    let in_slurm = around(&format!("{STEP} {task} FLUX_JOB_SIZE=4"));
+    assert_eq!(told(&in_slurm, &meeting_at("a", None)), "flux-ƒ2/ƒ3 host ?/2 1/2/? meets at a");
+    let uneven = around(&format!("{task} FLUX_JOB_SIZE=5"));
+    assert_eq!(identify(&uneven, &Flags::default()), Err(Error::UnevenTasks));
 }
 
 #[test]

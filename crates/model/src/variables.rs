@@ -94,6 +94,13 @@ const READ_ONLY: &[&str] = &[
     "OMPI_MCA_mtl",
 ];
 
+/// Read by a launcher and not by its ranks.
+const FOR_LAUNCHERS: &[(&str, Value)] = &[
+    ("I_MPI_HYDRA_IFACE", Names),
+    ("OMPI_MCA_oob_tcp_if_include", Networks),
+    ("PRTE_MCA_prte_if_include", Networks),
+];
+
 const LONGEST_VALUE: usize = 4096;
 
 /// The variables that a plan may set or unset.
@@ -121,9 +128,18 @@ fn rule(name: &str) -> Option<Value> {
 
 /// Checks that a plan may give `name` this value.
 pub fn check(name: &str, value: &str) -> Result<(), Forbidden> {
+    check_by(rule(name), name, value)
+}
+
+/// Checks that a plan's `launcher_env` may give `name` this value.
+pub fn check_launcher(name: &str, value: &str) -> Result<(), Forbidden> {
+    check_by(FOR_LAUNCHERS.iter().find(|it| it.0 == name).map(|it| it.1), name, value)
+}
+
+fn check_by(rule: Option<Value>, name: &str, value: &str) -> Result<(), Forbidden> {
     let is_word = value.len() <= LONGEST_VALUE
         && !value.contains(|c: char| c.is_control() || c.is_whitespace());
-    let allowed = match rule(name).ok_or_else(|| Forbidden::Variable(name.into()))? {
+    let allowed = match rule.ok_or_else(|| Forbidden::Variable(name.into()))? {
         Number => value.parse::<i32>().is_ok(),
         Address => value.parse::<IpAddr>().is_ok(),
         Names => is_word && !value.is_empty() && !value.contains('/'),
@@ -169,6 +185,7 @@ mod tests {
             ("NCCL_COMM_ID", "10.0.0.1:1"),
         ] {
             assert!(check(name, value).is_err(), "{name}={value}");
+            assert!(check_launcher(name, value).is_err(), "{name}={value}");
         }
         assert_eq!(check("NCCL_IB_HCA", "=mlx5_0:1,mlx5_1:1"), Ok(()));
         let plan = NodePlan { unset: vec!["PATH".into()], ..NodePlan::default() };

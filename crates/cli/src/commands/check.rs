@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use railcheck_api::protocol::Check;
-use railcheck_model::{Text, hostlist};
+use railcheck_launcher::Surroundings;
+use railcheck_model::{Code, Outcome, Plan, Text, hostlist, validate_node_name, variables};
 
 use crate::{
+    assignments::{self, Syntax},
     connection::{ConnectionArgs, TokenArgs},
     exit::{Exit, Failure},
     output::{self, Format},
@@ -16,8 +18,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The job's nodes, such as gpu[01-04,17]
-    #[arg(required = true, value_name = "HOSTLIST")]
+    /// The job's nodes, such as gpu[01-04,17] [default: those of the Slurm, PBS or LSF allocation]
+    #[arg(value_name = "HOSTLIST")]
     nodes: Vec<String>,
     /// Store the verdict under this job id
     #[arg(long, value_name = "ID", value_parser = values::job_id)]
@@ -28,6 +30,9 @@ pub(crate) struct Args {
     /// How to print the result
     #[arg(long, default_value = "text", ignore_case = true)]
     format: Format,
+    /// Print only this, for a script, and send the report to stderr
+    #[arg(long, value_name = "WHAT", ignore_case = true)]
+    print: Option<Extract>,
     #[command(flatten)]
     connection: ConnectionArgs,
     #[command(flatten)]
@@ -36,11 +41,17 @@ pub(crate) struct Args {
     policy: LivePolicyArgs,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Extract {
+    /// The nodes without which the job would do better, as a host list
+    Exclude,
+    /// The variables that the launcher itself needs, for a shell
+    LauncherEnv,
+}
+
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
-    let nodes = args.nodes.join(",");
-    hostlist::expand(&nodes).context("the host list").map_err(Failure::bad_input)?;
     let check = Check {
-        nodes,
+        nodes: host_list(&args.nodes).map_err(Failure::bad_input)?,
         policy: args.policy.choices.policy()?,
         job: args.job,
         nonce: Some(railcheck_agent::new_nonce()?),
@@ -51,5 +62,47 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let result = runtime::block_on(async {
         client.check(&check).await.map_err(|error| Failure::of_call("the coordinator", error))
     });
-    output::print_result(result, args.format)
+    let Some(extract) = args.print else { return output::print_result(result, args.format) };
+    let outcome = result?;
+    output::tell(&match railcheck_report::is_all_well(&outcome) {
+        true => railcheck_report::one_line(&outcome),
+        false => railcheck_report::report(&outcome),
+    });
+    output::print(&extract.of(&outcome).map_err(Failure::no_verdict)?)?;
+    Ok(outcome.verdict.into())
+}
+
+fn host_list(given: &[String]) -> anyhow::Result<String> {
+    if given.is_empty() {
+        let nodes = railcheck_launcher::allocation(&Surroundings::of_this_process(given))?;
+        let nodes = nodes.context("name the nodes, as in: railcheck check 'gpu[01-04]'")?;
+        return Ok(nodes.join(","));
+    }
+    let nodes = given.join(",");
+    hostlist::expand(&nodes).context("the host list")?;
+    Ok(nodes)
+}
+
+impl Extract {
+    /// A script acts on this, so it is checked as a node checks its plan.
+    fn of(self, outcome: &Outcome) -> anyhow::Result<String> {
+        match self {
+            Self::Exclude => {
+                // Absent nodes were not planned for, so no alternative names them.
+                let absent = outcome.findings.iter().filter(|it| it.code == Code::NodeMissing);
+                let odd = outcome.alternative.iter().flat_map(|it| &it.exclude);
+                let nodes: Vec<_> = odd.chain(absent.flat_map(|it| &it.nodes)).collect();
+                nodes.iter().try_for_each(|name| validate_node_name(name))?;
+                let list = hostlist::fold(nodes.into_iter().map(Text::as_str));
+                Ok(if list.is_empty() { list } else { list + "\n" })
+            }
+            Self::LauncherEnv => {
+                let Some(Plan { launcher_env: env, .. }) = &outcome.plan else {
+                    return Ok(String::new());
+                };
+                env.iter().try_for_each(|(name, value)| variables::check_launcher(name, value))?;
+                Ok(assignments::write(env, &[], Syntax::Shell))
+            }
+        }
+    }
 }

@@ -1,10 +1,9 @@
 //! `railcheck env`
 
-use railcheck_model::NodePlan;
-
 use crate::{
+    assignments::{self, Syntax},
     exit::{Exit, Failure},
-    job::{self, JobArgs},
+    job::{self, JobArgs, Role},
     output,
 };
 
@@ -13,6 +12,10 @@ pub(crate) struct Args {
     /// How to print the variables
     #[arg(long, default_value = "shell", ignore_case = true)]
     format: Format,
+    /// Act as Slurm's TaskProlog: keep the user's variables, say nothing if all is well, and let
+    /// the job start if the coordinator is down. Implies --format slurm-prolog
+    #[arg(long)]
+    task_prolog: bool,
     #[command(flatten)]
     job: JobArgs,
 }
@@ -26,17 +29,25 @@ enum Format {
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
-    let report: &dyn Fn(&str) = match args.format {
+    let (role, format) = match args.task_prolog {
+        true => (Role::TaskProlog, Format::SlurmProlog),
+        false => (Role::Apply, args.format),
+    };
+    let report: &dyn Fn(&str) = match format {
         Format::SlurmProlog => &tell_through_slurm,
         _ => &output::tell,
     };
-    let agreement = job::agree(&args.job, &[], false, report);
-    if args.format == Format::Json {
-        return output::print_result(agreement, output::Format::Json);
-    }
-    let outcome = agreement?;
+    let agreement = job::agree(&args.job, &[], role, report);
+    let result = agreement.map(|agreement| agreement.outcome);
+    let syntax = match format {
+        Format::Json => return output::print_result(result, output::Format::Json),
+        Format::Shell => Syntax::Shell,
+        Format::Dotenv => Syntax::Dotenv,
+        Format::SlurmProlog => Syntax::SlurmProlog,
+    };
+    let outcome = result?;
     if let Some(own) = job::own_plan(&outcome) {
-        output::print(&variables(own, args.format))?;
+        output::print(&assignments::write(&own.env, &own.unset, syntax))?;
     }
     Ok(outcome.verdict.into())
 }
@@ -45,28 +56,4 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
 fn tell_through_slurm(report: &str) {
     let lines: String = report.lines().map(|line| format!("print {line}\n")).collect();
     let _ = output::print(&lines);
-}
-
-fn variables(plan: &NodePlan, format: Format) -> String {
-    let unset = plan.unset.iter().map(|name| match format {
-        Format::Dotenv => format!("# unset {name}\n"),
-        _ => format!("unset {name}\n"),
-    });
-    let set = plan.env.iter().map(|(name, value)| match format {
-        Format::Dotenv => format!("{name}={}\n", quoted(value)),
-        // Slurm takes the rest of the line as it stands, quotes included.
-        Format::SlurmProlog => format!("export {name}={value}\n"),
-        _ => format!("export {name}={}\n", always_quoted(value)),
-    });
-    unset.chain(set).collect()
-}
-
-/// Bare where it can be, since `docker --env-file` keeps quotes.
-fn quoted(value: &str) -> String {
-    let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "=,:._-/^+@".contains(c));
-    if is_plain { value.into() } else { always_quoted(value) }
-}
-
-fn always_quoted(value: &str) -> String {
-    format!("'{}'", value.replace('\'', r"'\''"))
 }

@@ -4,7 +4,7 @@ use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
 
 use crate::{
     exit::{Exit, Failure},
-    job::{self, JobArgs},
+    job::{self, JobArgs, Role},
     output,
 };
 
@@ -22,13 +22,15 @@ pub(crate) struct Args {
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]);
-    let agreement = job::agree(&args.job, &args.command, args.report_only, &output::tell);
+    let role = if args.report_only { Role::ReportOnly } else { Role::Apply };
+    let agreement = job::agree(&args.job, &args.command, role, &output::tell);
     if args.report_only {
         agreement.err().map(|failure| failure.report());
+        command.args(&args.command[1..]);
     } else {
-        let outcome = agreement?;
-        let Some(own) = job::own_plan(&outcome) else { return Ok(Exit::Refused) };
+        let agreement = agreement?;
+        let Some(own) = job::own_plan(&agreement.outcome) else { return Ok(Exit::Refused) };
+        command.args(&agreement.command[1..]);
         for name in &own.unset {
             command.env_remove(name.as_str());
         }

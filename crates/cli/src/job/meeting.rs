@@ -13,11 +13,12 @@ use railcheck_model::{Outcome, Text};
 use tokio::time::Instant;
 
 use super::{
-    Job,
+    Job, Role,
     host::{self, Hosting},
     progress::Progress,
+    prolog,
 };
-use crate::exit::Failure;
+use crate::exit::{Exit, Failure};
 
 const TIME_TO_RESOLVE: Duration = Duration::from_secs(5);
 /// How long a node that could not host looks for its job at the port that is taken.
@@ -47,15 +48,16 @@ pub(super) async fn meet(job: &Job<'_>) -> Result<Outcome, Failure> {
         job: identity.job.clone(),
         nonce: railcheck_agent::new_nonce()?,
         node_count: identity.node_count,
-        node_rank: identity.node_rank,
+        // Where nodes are not numbered, the host is the head, which torchrun's user may count on.
+        node_rank: identity.node_rank.or(matches!(venue.hosting, Some(Ok(_))).then_some(0)),
         world_size: identity.world_size,
         local_size: identity.local_size,
-        nodes: None,
+        nodes: identity.nodes.clone(),
         policy,
-        report_only: job.report_only,
+        report_only: job.role == Role::ReportOnly,
         timeout: deadline - Instant::now(),
         probe_timeout: args.policy.probe_timeout,
-        connect_timeout: matches!(venue.hosting, Some(Err(_))).then_some(TIME_TO_FIND_ANOTHER_HOST),
+        connect_timeout: connect_timeout(job, &venue),
     };
     let progress = Progress::new(venue.title);
     let joining = railcheck_agent::join(&venue.client, &source, membership, |it| progress.tell(it));
@@ -65,9 +67,27 @@ pub(super) async fn meet(job: &Job<'_>) -> Result<Outcome, Failure> {
             receipt.acknowledge(hosting.is_some() || verdict.outcome.plan.is_none()).await;
             Ok(verdict.outcome)
         }
+        // No peer can have started with a plan, since no round has counted this node.
+        (Err(JoinError::NotJoined(error)), _) if job.role == Role::TaskProlog => {
+            let failure = Failure::of_call(venue.title, error);
+            if identity.node_rank == Some(0) {
+                (job.report)(&format!("railcheck: nothing was checked: {}\n", failure.message()));
+            }
+            Err(Failure { exit: Exit::Success, ..failure })
+        }
         (Err(JoinError::NotJoined(_)), Some(Err(cause))) => Err(Failure::no_verdict(cause)),
         (Err(JoinError::NotJoined(error)), _) => Err(Failure::of_call(venue.title, error)),
         (Err(error), _) => Err(Failure::no_verdict(error)),
+    }
+}
+
+fn connect_timeout(job: &Job<'_>, venue: &Venue) -> Option<Duration> {
+    match (&venue.hosting, &job.identity.meeting) {
+        (Some(Err(_)), _) => Some(TIME_TO_FIND_ANOTHER_HOST),
+        (_, Meeting::Coordinator) if job.role == Role::TaskProlog => {
+            Some(prolog::TIME_TO_REACH_THE_COORDINATOR)
+        }
+        _ => None,
     }
 }
 
@@ -99,7 +119,7 @@ async fn embedded(job: &Job<'_>, rendezvous: &Rendezvous) -> Result<Venue, Failu
     let credential = railcheck_coordinator::job_credential(id, token.as_deref());
     let client = Client::new(addresses, Arc::new(Tcp), Pace::JOB);
     let client = client.with_credential(Some(Box::new(credential)));
-    Ok(Venue { client, title: "the rendezvous on the job's first node", hosting })
+    Ok(Venue { client, title: rendezvous.title, hosting })
 }
 
 async fn hosts_here(rendezvous: &Rendezvous, node: &str) -> bool {

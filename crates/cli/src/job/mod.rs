@@ -4,6 +4,7 @@ mod flags;
 pub(crate) mod host;
 mod meeting;
 mod progress;
+mod prolog;
 
 use std::{ffi::OsString, time::Duration};
 
@@ -11,7 +12,7 @@ use anyhow::{Context, anyhow};
 use railcheck_agent::siblings::Place;
 use railcheck_api::protocol::NodeVerdict;
 use railcheck_discover::Scope;
-use railcheck_launcher::{Alone, Identity, Meeting, Surroundings};
+use railcheck_launcher::{Alone, Identity, Meeting, Surroundings, settle_torchrun};
 use railcheck_model::{NodePlan, Outcome, Severity, variables};
 use tokio::time::Instant;
 
@@ -27,35 +28,54 @@ const SIBLINGS_PATIENCE: Duration = Duration::from_secs(3);
 /// What the first rank on a node hands to the others.
 type Handout = Result<Outcome, (Exit, String)>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Apply,
+    ReportOnly,
+    TaskProlog,
+}
+
+pub(crate) struct Agreement {
+    /// As this node sees it. Its variables include torchrun's.
+    pub(crate) outcome: Outcome,
+    /// With whatever options torchrun must be given.
+    pub(crate) command: Vec<OsString>,
+}
+
 struct Job<'a> {
     args: &'a JobArgs,
     identity: Identity,
     scope: Scope,
-    report_only: bool,
+    role: Role,
     report: &'a dyn Fn(&str),
 }
 
-/// Gives the outcome as this node sees it. What there is to say of it has gone to `report`.
+/// What there is to say of the outcome has gone to `report`.
 pub(crate) fn agree(
     args: &JobArgs,
     command: &[OsString],
-    report_only: bool,
+    role: Role,
     report: &dyn Fn(&str),
-) -> Result<Outcome, Failure> {
+) -> Result<Agreement, Failure> {
     let around = Surroundings::of_this_process(command);
-    let identity =
-        railcheck_launcher::identify(&around, &args.flags()).map_err(Failure::bad_input)?;
-    if !report_only {
+    let libraries = args.policy.choices.policy()?.libs.into_iter().collect();
+    let (identity, scope) = match role {
+        Role::TaskProlog => (prolog::identify(around.clone(), &args.flags()), Scope::BeforeJob),
+        _ => (
+            railcheck_launcher::identify(&around, &args.flags()),
+            Scope::Job { command: command.into(), libraries },
+        ),
+    };
+    if role == Role::Apply {
         let _ = railcheck_discover::raise_memlock();
     }
-    let libraries = args.policy.choices.policy()?.libs.into_iter().collect();
-    let scope = Scope::Job { command: command.into(), libraries };
-    let job = Job { args, identity, scope, report_only, report };
-    match job.identity.meeting {
+    let job = Job { args, identity: identity.map_err(Failure::bad_input)?, scope, role, report };
+    let outcome = match job.identity.meeting {
         Meeting::Alone(why) => job.alone(why),
         _ if job.identity.local_rank > 0 => runtime::block_on(job.as_sibling()),
         _ => runtime::block_on(job.as_first_rank()),
-    }
+    }?;
+    Ok(job.adapt(outcome, &around, command.into()))
 }
 
 /// This node's part of an agreed outcome.
@@ -69,6 +89,26 @@ fn check_variables(outcome: Outcome) -> Result<Outcome, Failure> {
 }
 
 impl Job<'_> {
+    /// Makes the changes to the plan that only this node can work out.
+    fn adapt(
+        &self,
+        mut outcome: Outcome,
+        around: &Surroundings,
+        mut command: Vec<OsString>,
+    ) -> Agreement {
+        let Some(plan) = &mut outcome.plan else { return Agreement { outcome, command } };
+        if self.role == Role::TaskProlog {
+            let is_set = |name: &str| around.variables.contains_key(name);
+            plan.nodes.iter_mut().for_each(|own| prolog::spare_user_settings(own, is_set));
+        } else {
+            let mut torchrun = settle_torchrun(around, &self.identity, plan);
+            plan.nodes.iter_mut().for_each(|own| own.env.append(&mut torchrun.env));
+            let options = torchrun.options.into_iter().map(OsString::from);
+            command.splice(torchrun.position..torchrun.position, options);
+        }
+        Agreement { outcome, command }
+    }
+
     /// Each rank looks for itself, which takes less than waiting for a sibling would.
     fn alone(&self, why: Alone) -> Result<Outcome, Failure> {
         let policy = self.args.policy.choices.policy()?;
@@ -93,7 +133,11 @@ impl Job<'_> {
                 Err(failure) => Err((failure.exit, failure.message())),
             };
             let least = Instant::now() + SIBLINGS_PATIENCE;
-            let starts = self.report_only || handout.as_ref().is_ok_and(|it| it.plan.is_some());
+            let starts = match &result {
+                _ if self.role == Role::ReportOnly => true,
+                Ok(outcome) => outcome.plan.is_some(),
+                Err(failure) => failure.exit == Exit::Success,
+            };
             let deadline = if starts { deadline.max(least) } else { least };
             match self.place().hand_out(&handout, siblings, deadline).await {
                 Ok(0) => {}
@@ -127,9 +171,16 @@ impl Job<'_> {
         let is_named = loud.flat_map(|finding| &finding.nodes).any(|name| name == node);
         if verdict.reports && !railcheck_report::is_all_well(outcome) {
             (self.report)(&railcheck_report::report(outcome));
-            if self.report_only {
-                (self.report)("railcheck: --report-only, so the command starts unchanged\n");
-            }
+            let postscript = match self.role {
+                Role::Apply => None,
+                Role::ReportOnly => {
+                    Some("railcheck: --report-only, so the command starts unchanged\n")
+                }
+                Role::TaskProlog => prolog::postscript(outcome),
+            };
+            postscript.into_iter().for_each(self.report);
+        } else if self.role == Role::TaskProlog && outcome.plan.is_some() {
+            // Its words land in the job's stdout, which may be the job's result.
         } else if verdict.reports || outcome.plan.is_none() || is_named {
             (self.report)(&railcheck_report::one_line(outcome));
         }

@@ -36,6 +36,7 @@ pub(crate) struct Pending {
 pub(crate) fn start(sys: &Path, scope: &Scope) -> Pending {
     let job = match scope {
         Scope::Host => None,
+        Scope::BeforeJob => Some(Job::of_this_process(&[], &[])),
         Scope::Job { command, libraries } => Some(Job::of_this_process(command, libraries)),
     };
     Pending {
@@ -43,7 +44,7 @@ pub(crate) fn start(sys: &Path, scope: &Scope) -> Pending {
         peer_memory: host::peer_memory(sys),
         env: job.as_ref().map(Job::network_variables).unwrap_or_default(),
         memlock_bytes: job.as_ref().and_then(|_| memlock::hard_limit()),
-        libraries: job.map(|job| {
+        libraries: job.filter(|_| *scope != Scope::BeforeJob).map(|job| {
             Reading::start(libraries::WHAT, LIBRARY_DEADLINE, move |gaps| {
                 libraries::read(&job, gaps)
             })

@@ -14,6 +14,7 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     let root = around.text("DMLC_PS_ROOT_URI");
     // Another role may share the scheduler's machine, so only the scheduler is sure.
     let here = (role == "scheduler").then_some(true);
+    let local_rank = around.number("BYTEPS_LOCAL_RANK")?;
     Ok(Some(Launch {
         job: root.and_then(|root| job_id(format_args!("byteps-{root}:{port}"))),
         node_count: Some(if is_local {
@@ -21,9 +22,10 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
         } else {
             workers.saturating_add(servers).saturating_add(1)
         }),
-        local_rank: around.number("BYTEPS_LOCAL_RANK")?,
-        local_size: around.count("BYTEPS_LOCAL_SIZE")?,
-        rendezvous: root.map(|root| Rendezvous { hosts: vec![root.into()], here }),
+        local_rank,
+        // A user may set the size for bpslaunch, which has no siblings itself.
+        local_size: around.count("BYTEPS_LOCAL_SIZE")?.filter(|_| local_rank.is_some()),
+        rendezvous: root.map(|root| Rendezvous { here, ..Rendezvous::at(root, None) }),
         ..Launch::by("BytePS")
     }))
 }

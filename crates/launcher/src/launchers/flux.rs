@@ -10,10 +10,19 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     };
     // An id is unique only within one instance, and instances nest.
     let path = around.text("FLUX_JOB_ID_PATH").unwrap_or(job);
+    let node_count = around.count("FLUX_JOB_NNODES")?;
+    let local_rank = around.number("FLUX_TASK_LOCAL_ID")?;
+    // Flux does not say how many tasks a node has, so they must be spread evenly.
+    let spread = around.count("FLUX_JOB_SIZE")?.zip(node_count);
+    let local_size = spread.map(|(tasks, nodes)| tasks / nodes);
+    if spread.is_some_and(|(tasks, nodes)| tasks % nodes > 0 || local_rank >= local_size) {
+        return Err(Error::UnevenTasks);
+    }
     Ok(Some(Launch {
         job: job_id(format_args!("flux-{}", path.trim_start_matches('/'))),
-        node_count: around.count("FLUX_JOB_NNODES")?,
-        local_rank: around.number("FLUX_TASK_LOCAL_ID")?,
+        node_count,
+        local_rank,
+        local_size,
         ..flux
     }))
 }

@@ -1,24 +1,20 @@
 //! Hydra, the `mpiexec` of MPICH and Intel MPI. Its variables name neither job nor host, but
 //! MPICH's proxy, which starts the ranks, has `mpiexec`'s address on its command line.
 
-use super::{Launch, allocation, is_program, job_id, split_port};
-use crate::{Error, Rendezvous, Surroundings};
+use super::{Launch, is_program, job_id, meeting_of_ranks, split_port};
+use crate::{Error, Surroundings};
 
 pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     // Slurm and Flux set PMI_RANK too, but never this.
     let Some(local_rank) = around.number("MPI_LOCALRANKID")? else { return Ok(None) };
     let mpiexec = control_endpoint(around);
     let id = mpiexec.or(around.text("I_MPI_HYDRA_UUID"));
-    let rendezvous = match mpiexec {
-        Some(endpoint) => Some(Rendezvous::at(split_port(endpoint).0, None)),
-        None => allocation(around)?.map(|nodes| Rendezvous::at(&nodes[0], None)),
-    };
     Ok(Some(Launch {
         job: id.and_then(|id| job_id(format_args!("hydra-{id}"))),
         local_rank: Some(local_rank),
         local_size: around.count("MPI_LOCALNRANKS")?,
         world_size: around.count("PMI_SIZE")?,
-        rendezvous,
+        rendezvous: meeting_of_ranks(around, mpiexec.map(|endpoint| split_port(endpoint).0)),
         ..Launch::by("Hydra")
     }))
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use railcheck_model::Text;
 
-use super::{Launch, job_id, node_count};
+use super::{Launch, host_list, is_same_host, job_id, node_count};
 use crate::{Error, Rendezvous, Surroundings, surroundings::number};
 
 pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
@@ -22,6 +22,7 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     let node_rank = own.map(|(_, rank)| rank);
     Ok(Some(Launch {
         node: own.map(|(node, _)| node.clone()),
+        nodes: Some(host_list(&nodes)),
         node_count,
         node_rank,
         rendezvous: Some(Rendezvous::at(&nodes[0], node_rank)),
@@ -38,10 +39,4 @@ pub(super) fn allocation(around: &Surroundings) -> Result<Option<Vec<Text>>, Err
         });
         hosts.process_results(|hosts| hosts.unique().collect())
     })
-}
-
-/// One of the two may carry a domain.
-fn is_same_host(a: &str, b: &str) -> bool {
-    let short = |name: &str| name.split('.').next().map(str::to_lowercase);
-    short(a) == short(b)
 }

@@ -11,7 +11,7 @@ mod slurm;
 mod torch_worker;
 mod torchrun;
 
-use railcheck_model::Text;
+use railcheck_model::{Text, hostlist};
 
 use crate::{Alone, Error, Rendezvous, Surroundings};
 
@@ -39,6 +39,7 @@ pub(crate) struct Launch {
     pub launcher: Option<&'static str>,
     pub job: Option<Text>,
     pub node: Option<Text>,
+    pub nodes: Option<Text>,
     pub node_count: Option<u32>,
     pub node_rank: Option<u32>,
     pub local_rank: Option<u32>,
@@ -69,10 +70,7 @@ impl Launch {
     /// Takes what an outer launcher knows better, where that one spans the same nodes.
     fn within(mut self, outer: Self) -> Self {
         let outer_count = outer.node_count.or(outer.world_size);
-        let spans_same_nodes = match self.node_count {
-            Some(_) => outer_count.is_none() || self.node_count == outer_count,
-            None => false,
-        };
+        let spans_same_nodes = self.node_count.is_some_and(|own| outer_count.unwrap_or(own) == own);
         if outer.alone.is_some() || !spans_same_nodes {
             return self;
         }
@@ -81,7 +79,9 @@ impl Launch {
             self.node_rank = outer.node_rank.or(self.node_rank);
         }
         self.job = self.job.or(outer.job);
-        self.node = self.node.or(outer.node);
+        if self.node.is_none() {
+            (self.node, self.nodes) = (outer.node, outer.nodes);
+        }
         self
     }
 }
@@ -98,6 +98,26 @@ pub(crate) fn innermost(around: &Surroundings) -> Result<Launch, Error> {
 /// The nodes that a scheduler gave this job, in its order.
 pub fn allocation(around: &Surroundings) -> Result<Option<Vec<Text>>, Error> {
     SCHEDULERS.iter().find_map(|nodes| nodes(around).transpose()).transpose()
+}
+
+/// Where mpirun's ranks meet: beside it, unless the allocation shows that no rank runs there.
+fn meeting_of_ranks(around: &Surroundings, mpirun_host: Option<&str>) -> Option<Rendezvous> {
+    let nodes = allocation(around).ok().flatten().unwrap_or_default();
+    let is_allocated = |host: &&str| nodes.iter().any(|node| is_same_host(node, host));
+    match mpirun_host.filter(|host| nodes.is_empty() || is_allocated(host)) {
+        Some(host) => Some(Rendezvous::beside_mpirun(vec![host.into()], None)),
+        None => nodes.first().map(|first| Rendezvous::at(first, None)),
+    }
+}
+
+/// One of the two may carry a domain.
+fn is_same_host(a: &str, b: &str) -> bool {
+    let short = |name: &str| name.split('.').next().map(str::to_lowercase);
+    short(a) == short(b)
+}
+
+fn host_list(nodes: &[Text]) -> Text {
+    hostlist::fold(nodes.iter().map(Text::as_str)).into()
 }
 
 fn job_id(id: std::fmt::Arguments<'_>) -> Option<Text> {

@@ -3,7 +3,7 @@
 
 use railcheck_model::Text;
 
-use super::{Launch, job_id, split_port};
+use super::{Launch, job_id, meeting_of_ranks, split_port};
 use crate::{Error, Rendezvous, Surroundings};
 
 pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
@@ -21,7 +21,7 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
         world_size: Some(world_size),
         rendezvous: match mpirun {
             Some(mpirun) => beside_mpirun(around, mpirun, node_count),
-            None => id.and_then(host_in_namespace).map(|host| Rendezvous::at(host, None)),
+            None => meeting_of_ranks(around, id.and_then(host_in_namespace)),
         },
         ..Launch::by("Open MPI")
     }))
@@ -54,7 +54,7 @@ fn beside_mpirun(
     let own = Daemon::parse(around.text("OMPI_MCA_orte_local_daemon_uri")?)?.index;
     let daemons_started = around.count("SLURM_STEP_NUM_NODES").ok().flatten().unwrap_or(own);
     let is_elsewhere = own > 0 && Some(daemons_started) == node_count;
-    (!is_elsewhere).then_some(Rendezvous { hosts: mpirun.addresses, here: Some(own == 0) })
+    (!is_elsewhere).then_some(Rendezvous::beside_mpirun(mpirun.addresses, Some(own == 0)))
 }
 
 /// Release 5 names a job `prterun-HOST-PID@1`.

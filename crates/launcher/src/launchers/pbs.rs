@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use railcheck_model::Text;
 
-use super::{Launch, job_id, node_count};
+use super::{Launch, host_list, job_id, node_count};
 use crate::{Error, Rendezvous, Surroundings};
 
 pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
@@ -18,8 +18,15 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     if node_rank.unwrap_or(0) == 0 && task.unwrap_or(1) == 1 {
         return Ok(Some(pbs.script(node_count)));
     }
-    let rendezvous = nodes.map(|nodes| Rendezvous::at(&nodes[0], node_rank));
-    Ok(Some(Launch { node_count, node_rank, rendezvous, ..pbs }))
+    let Some(nodes) = nodes else { return Ok(Some(Launch { node_rank, ..pbs })) };
+    Ok(Some(Launch {
+        node: node_rank.and_then(|rank| nodes.get(rank as usize)).cloned(),
+        nodes: Some(host_list(&nodes)),
+        node_count,
+        node_rank,
+        rendezvous: Some(Rendezvous::at(&nodes[0], node_rank)),
+        ..pbs
+    }))
 }
 
 /// The file names a host once for each of its ranks.

@@ -27,6 +27,7 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     let nodes = around.parse("SLURM_STEP_NODELIST", hostlist::expand)?;
     Ok(Some(Launch {
         job: job_id(format_args!("slurm-{job}.{step}{attempt}")),
+        nodes: around.text("SLURM_STEP_NODELIST").map(Text::from),
         node_count,
         node_rank: Some(node_rank),
         local_rank: around.number("SLURM_LOCALID")?,

@@ -1,0 +1,60 @@
+//! What differs in Slurm's TaskProlog, which runs for jobs that never asked for railcheck and
+//! outside their containers.
+
+use std::time::Duration;
+
+use railcheck_launcher::{Flags, Identity, Surroundings};
+use railcheck_model::{Code, NodePlan, Outcome};
+
+/// What a coordinator that is down costs every step.
+pub(super) const TIME_TO_REACH_THE_COORDINATOR: Duration = Duration::from_secs(5);
+
+/// The step's identity, whatever other launcher's variables it has inherited.
+pub(super) fn identify(
+    mut around: Surroundings,
+    flags: &Flags,
+) -> Result<Identity, railcheck_launcher::Error> {
+    // A terminal does not change that the prolog runs for every task.
+    around.variables.retain(|name, _| name.starts_with("SLURM") && name != "SLURM_PTY_PORT");
+    let mut identity = railcheck_launcher::identify(&around, flags)?;
+    // The task may be `railcheck run`, whose round must be another.
+    identity.job.push_str("-prolog");
+    Ok(identity)
+}
+
+/// Takes out of a plan whatever would change a variable that the user has set.
+pub(super) fn spare_user_settings(plan: &mut NodePlan, is_set: impl Fn(&str) -> bool) {
+    let library = |name: &str| name.split('_').next().map(str::to_owned);
+    // A variable is unset because it clashes with the plan's own, so none of those can be set.
+    let unset = std::mem::take(&mut plan.unset);
+    let clashing: Vec<_> = unset.iter().filter(|it| is_set(it)).map(|it| library(it)).collect();
+    plan.env.retain(|name, _| !is_set(name) && !clashing.contains(&library(name)));
+}
+
+/// Puts right a report that says that a setting was replaced.
+pub(super) fn postscript(outcome: &Outcome) -> Option<&'static str> {
+    let overrides = outcome.findings.iter().any(|it| it.code == Code::SettingOverridden);
+    (overrides && outcome.plan.is_some()).then_some(
+        "railcheck: the TaskProlog has kept your own variables all the same; \
+         `railcheck run` would replace them\n",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_whose_setting_would_clash_is_left_alone() {
+        let planned = ["NCCL_IB_HCA", "NCCL_SOCKET_IFNAME", "OMPI_MCA_btl_tcp_if_include"];
+        let users = ["NCCL_IB_HCA", "OMPI_MCA_btl_tcp_if_exclude"];
+        let mut plan = NodePlan {
+            env: planned.map(|name| (name.into(), "x".into())).into(),
+            unset: vec![users[1].into(), "NCCL_COMM_ID".into()],
+            ..NodePlan::default()
+        };
+        spare_user_settings(&mut plan, |name| users.contains(&name));
+        assert_eq!(plan.env.keys().collect::<Vec<_>>(), ["NCCL_SOCKET_IFNAME"]);
+        assert!(plan.unset.is_empty());
+    }
+}
