@@ -57,9 +57,7 @@ def variables(output: str) -> dict[str, str]:
     return dict(re.findall(r"^(\w+)=(.*)$", output, re.MULTILINE))
 
 
-def recipe(heading: str) -> list[str]:
-    """The code blocks under a heading of docs/launchers.md, so that what is tested is what is
-    documented."""
-    page = (ROOT / "docs/launchers.md").read_text()
-    section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+def recipe(heading: str, page: str = "launchers") -> list[str]:
+    """The code blocks under a heading in docs/, so that what is tested is what is documented."""
+    section = (ROOT / f"docs/{page}.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"^```\w*\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
