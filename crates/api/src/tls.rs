@@ -4,6 +4,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use rustls::{
@@ -12,10 +13,12 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::{ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
+use tokio::{io::AsyncBufReadExt, time::timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{Address, Dial, Io, Tcp};
 
+const TIME_FOR_FIRST_WORDS: Duration = Duration::from_secs(1);
 const HTTP2: &[u8] = b"h2";
 
 /// Never quotes the file, which may hold a key.
@@ -163,8 +166,16 @@ impl Dial for Tls {
         let tcp = Tcp.dial(address).await?;
         let name = ServerName::try_from(address.host.to_string()).map_err(io::Error::other)?;
         let handshake = self.connector().map_err(io::Error::other)?.connect(name, tcp).await;
-        Ok(Box::new(
-            handshake.map_err(|error| io::Error::new(error.kind(), format!("TLS: {error}")))?,
-        ))
+        let explain =
+            |what, error: io::Error| io::Error::new(error.kind(), format!("{what}: {error}"));
+        let mut stream = handshake.map_err(|error| explain("TLS", error))?;
+        // In TLS 1.3 the server judges a client's certificate after the handshake has ended here.
+        // Its first words show the result, which a write of ours could turn into a bare reset.
+        if self.identity.is_some()
+            && let Ok(Err(error)) = timeout(TIME_FOR_FIRST_WORDS, stream.fill_buf()).await
+        {
+            return Err(explain("it did not accept this host's certificate", error));
+        }
+        Ok(Box::new(stream))
     }
 }

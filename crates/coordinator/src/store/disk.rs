@@ -29,10 +29,12 @@ struct Shared {
     /// Dropped after an IO error, which redb remembers until it is opened again.
     database: Mutex<Option<Arc<Database>>>,
     /// Whoever holds `writing` commits all of these at once, so that they share one fsync.
-    queue: Mutex<Vec<(Change, oneshot::Sender<Result<(), StoreError>>)>>,
+    queue: Mutex<Vec<(Change, Waiter)>>,
     writing: Mutex<()>,
     _lock: File,
 }
+
+type Waiter = oneshot::Sender<Result<(), StoreError>>;
 
 enum Change {
     Insert { claim: Pair, others: Vec<Pair> },
