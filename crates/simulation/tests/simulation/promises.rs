@@ -1,0 +1,81 @@
+//! The first three promises, as checks on one history.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
+
+use railcheck_api::history::RoundKind;
+use railcheck_model::{Code, Outcome};
+
+use crate::{
+    LONGEST_LATENCY, TICK,
+    cast::JOB_SIZE,
+    faults::LONGEST_DELAY,
+    world::{Call, Commit, SLOWEST_STORE, World},
+};
+
+const LEASE: Duration = Duration::from_secs(15);
+
+/// Gives how each call ended.
+pub(crate) fn check(world: &World, is_calm: bool) -> Vec<&'static str> {
+    let state = world.state();
+    let mut nonces = HashSet::new();
+    for commit in &state.commits {
+        let members = &commit.record.members;
+        assert!(members.iter().all(|(nonce, _)| nonces.insert(nonce)), "a nonce is in two rounds");
+        the_absent_are_named(commit);
+        no_plan_rests_on_an_old_inventory(commit);
+    }
+    let ending = |call: &Call| {
+        assert!(call.ended <= call.deadline + TICK, "late: {call:?}");
+        let ending = call.result.as_ref().map_or("no verdict", |outcome| {
+            the_verdict_is_the_stored_one(call, outcome, &state.commits);
+            outcome.plan.as_ref().map_or_else(|| outcome.findings[0].code.as_str(), |_| "agreed")
+        });
+        assert!(!is_calm || ending == "agreed", "nothing went wrong, and yet: {call:?}");
+        ending
+    };
+    state.calls.iter().map(ending).collect()
+}
+
+fn the_verdict_is_the_stored_one(call: &Call, given: &Outcome, commits: &[Commit]) {
+    let is_member = |it: &&Commit| it.record.members.iter().any(|(nonce, _)| *nonce == call.nonce);
+    // A node that was cut off from its round may be given that round's refusal.
+    let refusal =
+        || commits.iter().find(|it| given.plan.is_none() && Some(it.record.round) == given.round);
+    let commit = commits.iter().find(is_member).or_else(refusal);
+    let commit = commit.unwrap_or_else(|| panic!("never stored: {call:?}"));
+    assert!(commit.at <= call.ended + TICK, "stored only afterwards: {call:?}");
+    let mut expected = commit.record.outcome.clone();
+    if let Some((plan, node)) = expected.plan.as_mut().zip(call.node.as_ref()) {
+        plan.nodes.retain(|it| it.name == node);
+    }
+    assert_eq!(*given, expected);
+}
+
+fn the_absent_are_named(Commit { record, inventories, .. }: &Commit) {
+    let (size, prefix) =
+        if record.key.kind == RoundKind::Join { (JOB_SIZE, "rank") } else { (2, "n") };
+    let absent =
+        (0..size).filter(|rank| !inventories.iter().any(|it| it.node == format!("n{rank}")));
+    let absent: BTreeSet<_> = absent.map(|rank| format!("{prefix}{rank}")).collect();
+    match record.outcome.findings.first().filter(|_| record.outcome.plan.is_none()) {
+        None => assert!(absent.is_empty(), "agreed without {absent:?}"),
+        Some(finding) if finding.code == Code::NodeMissing => {
+            let named: BTreeSet<_> = finding.nodes.iter().map(ToString::to_string).collect();
+            // With nobody absent, it names those who stopped answering.
+            assert!(!named.is_empty() && (absent.is_empty() || named == absent), "{record:?}");
+        }
+        Some(finding) => assert_eq!(finding.code, Code::JobMismatch),
+    }
+}
+
+fn no_plan_rests_on_an_old_inventory(commit: &Commit) {
+    // A lease runs from when word of it arrives. An agent here reads its inventory once a second.
+    let allowed = LEASE + LONGEST_DELAY + LONGEST_LATENCY + SLOWEST_STORE + Duration::from_secs(1);
+    for inventory in commit.inventories.iter().filter(|_| commit.record.outcome.plan.is_some()) {
+        let read_at = Duration::from_millis(inventory.interfaces[0].name[1..].parse().unwrap());
+        assert!(commit.at <= read_at + allowed, "read at {read_at:?}, used at {:?}", commit.at);
+    }
+}

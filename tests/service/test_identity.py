@@ -1,0 +1,152 @@
+"""A coordinator with TLS, real munged, and each way of being refused."""
+
+import json
+import os
+
+import pytest
+
+from harness.service import ask, join, one_verdict, serve
+
+ADA, BOB = "ada-0123456789abcdef", "bob-0123456789abcdef"
+SERVER = ["--cert=certs/coordinator.pem", "--key=certs/coordinator.key", "--state-dir=state"]
+
+
+def identity(node, folder="certs"):
+    return [f"--cert={folder}/nodes/{node}.pem", f"--key={folder}/nodes/{node}.key"]
+
+
+def agent(box, node, *flags):
+    return box.start("railcheck", "agent", f"--inventory={node}.json", *flags)
+
+
+def start_munged(box, folder="/run/munge"):
+    (box.folder / "munge.key").write_bytes(os.urandom(32))
+    box.sh(f"""
+        mkdir {folder}; cp munge.key {folder}/key
+        munged --force --key-file={folder}/key --log-file={folder}/log --seed-file={folder}/seed \
+            --pid-file={folder}/pid --socket={folder}/munge.socket.2
+    """)
+
+
+@pytest.fixture
+def coordinator(box):
+    """With n0 attending. At the end, no secret has been printed or put on a command line."""
+    box.run("railcheck", "certs", "n[0-2]")
+    (box.folder / "tokens").write_text(f"\ufeff# users\r\nada {ADA}\r\n\r\nbob {BOB}  # him\r\n")
+    for name, token in {"ada": ADA, "bob": BOB, "wrong": "eve-0123456789abcdef"}.items():
+        (box.folder / name).write_text(f"{token}\n")
+    box.env["RAILCHECK_CA"] = "certs/ca.pem"
+    coordinator = serve(box, *SERVER, "--tokens=tokens", "--log-level=debug")
+    agent(box, "n0", *identity("n0"), "--log-level=debug").wait_for("connected")
+    yield coordinator
+    printed = [
+        path.read_text()
+        for kind in ["out", "err"]
+        for path in box.folder.glob(f"*railcheck.{kind}")
+    ]
+    assert len(printed) > 4
+    for secret in ["0123456789abcdef", "PRIVATE KEY", "MUNGE:"]:
+        assert not any(secret in text for text in printed)
+
+
+def refused(box, *arguments, code=4):
+    return box.start("railcheck", *arguments).expect(code).stderr
+
+
+def test_a_token_lets_a_user_check_and_join_and_nothing_else_does(box, coordinator):
+    assert ask(box, "check", "n0", "--token-file=ada")["verdict"] == "agreed"
+    one_verdict([join(box, "j", rank, "--token-file=ada") for rank in range(3)])
+    assert "the token is not known" in refused(box, "check", "n0", "--token-file=wrong")
+    assert "no MUNGE credential" in refused(box, "check", "n0")
+    assert "needs TLS" in refused(box, "check", "n0", "--token-file=ada", "--insecure")
+
+    (box.folder / "tokens").write_text(f"bob {BOB}")
+    assert "the token is not known" in refused(box, "check", "n0", "--token-file=ada")
+
+
+def test_munge_names_the_user(box, coordinator):
+    start_munged(box)
+    box.sh("cp $(which railcheck) certs/ca.pem /run; chmod 755 /run/railcheck")
+    as_nobody = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "/run/railcheck"]
+    box.run(*as_nobody, "check", "n0", "--job=theirs", "--ca=/run/ca.pem")
+    box.run("railcheck", "check", "n0", "--job=ours")
+
+    seen_by_root = [(it["user"], it["job"]) for it in ask(box, "jobs")["rounds"]]
+    assert seen_by_root == [("root", "ours"), ("nobody", "theirs")]
+    assert "ours" not in box.run(*as_nobody, "jobs", "--ca=/run/ca.pem")
+
+    start_munged(box, "/run/elsewhere")
+    foreign = "--munge-socket=/run/elsewhere/munge.socket.2"
+    assert "MUNGE credential was not accepted" in refused(box, "check", "n0", foreign)
+
+
+def test_another_users_job_can_be_neither_joined_nor_seen(box, coordinator):
+    ada = join(box, "j", 0, "--token-file=ada", size=2).wait_for("waiting for node")
+    intruder = join(box, "j", 1, "--token-file=bob", "--timeout=3s", size=2).expect(3)
+    assert json.loads(intruder.stdout)["findings"][0]["nodes"] == ["rank0"]
+    assert ada.code is None
+    assert one_verdict([ada, join(box, "j", 1, "--token-file=ada", size=2)])[:2] == ("agreed", 1)
+
+    assert "refused" in box.start("railcheck", "show", "j", "--token-file=bob").expect(3).stdout
+    assert "cannot see others' jobs" in refused(box, "show", "j", "--user=ada", "--token-file=bob")
+
+
+def test_a_join_leaves_the_agents_inventory_alone(box, coordinator):
+    before = ask(box, "check", "n0", "--job=before", "--token-file=ada")
+    (box.folder / "n0.json").write_text(
+        (box.folder / "n0.json").read_text().replace("eth0", "evil")
+    )
+    one_verdict([join(box, "j", rank, "--token-file=bob") for rank in range(3)])
+    assert ask(box, "check", "n0", "--job=after", "--token-file=ada")["digest"] == before["digest"]
+    assert (
+        ask(box, "show", "after", "--export", "--token-file=ada")[0]["interfaces"][0]["name"]
+        == "eth0"
+    )
+
+
+def test_an_agent_needs_its_own_valid_certificate(box, coordinator):
+    box.run("railcheck", "certs", "n1", "--out=other")
+    box.sh("""
+        mkdir -p expired/nodes; cd expired/nodes; cp ../../certs/nodes/n1.key .
+        openssl req -new -key n1.key -subj /CN=n1 -addext subjectAltName=DNS:n1 -out request
+        openssl x509 -req -in request -copy_extensions copy -days -1 -out n1.pem \
+            -CA ../../certs/ca.pem -CAkey ../../certs/ca.key
+    """)
+    attempts = {
+        "no credential was shown": [],
+        "DecryptError": identity("n1", "other"),
+        "CertificateExpired": identity("n1", "expired"),
+        "the certificate does not name n1": identity("n2"),
+    }
+    for cause, started in [(cause, agent(box, "n1", *flags)) for cause, flags in attempts.items()]:
+        assert "connected" not in started.wait_for(cause).stderr
+    assert coordinator.stderr.count("an agent connected") == 1
+
+
+def test_a_client_trusts_only_its_own_ca_and_the_name_it_called(box, coordinator):
+    box.run("railcheck", "certs", "--out=other")
+    check = ["check", "n0", "--token-file=ada"]
+    assert "invalid peer certificate" in refused(box, *check, "--ca=other/ca.pem")
+    assert "not valid for name" in refused(box, *check, "--coordinator=localhost")
+
+
+def test_a_sites_own_ca_takes_over_without_a_restart(box, coordinator):
+    waiting = agent(box, "n1", *identity("n1", "certs"), "--node=n2").wait_for("does not name n2")
+    (box.folder / "certs/coordinator.key").write_text("half written")
+    assert ask(box, "check", "n0", "--token-file=ada")["verdict"] == "agreed"
+    coordinator.wait_for("keeping what was loaded before")
+
+    box.sh("""
+        new() {
+            name=$1; shift
+            openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=$(basename $name) \
+                -keyout certs/$name.key -out certs/$name.pem "$@"
+        }
+        new ca
+        signed="-CA certs/ca.pem -CAkey certs/ca.key -addext basicConstraints=CA:FALSE"
+        new coordinator $signed -addext subjectAltName=IP:127.0.0.1
+        new nodes/n1 $signed -addext subjectAltName=DNS:n2
+    """)
+    waiting.wait_for("connected")
+    assert ask(box, "check", "n2", "--token-file=ada")["verdict"] == "agreed"
+    assert "is not a CA that" in refused(box, "certs", "n3", code=2)
