@@ -17,7 +17,10 @@ pub(crate) fn greeting(role: Role, nonce: u128, id: ProbeId) -> Vec<u8> {
 /// Its period divides no packet size, so a packet that is repeated or out of place shows.
 pub(crate) fn payload(nonce: u128, length: usize) -> Vec<u8> {
     let key = nonce.to_be_bytes().into_iter().cycle();
-    (0..251).cycle().zip(key).map(|(count, key)| count ^ key).take(length).collect()
+    let period: Vec<u8> = (0..251).zip(key).map(|(count, key)| count ^ key).collect();
+    let mut bytes = period.repeat(length.div_ceil(period.len()));
+    bytes.truncate(length);
+    bytes
 }
 
 pub(crate) const STRANGER: &str = "something other than the intended peer answered";

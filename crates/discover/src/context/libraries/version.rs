@@ -40,7 +40,9 @@ pub(super) fn after(constants: &[u8], marker: &str) -> Option<Version> {
 /// The one string among the constants that is a version and nothing else, with a likely major.
 pub(super) fn alone(constants: &[u8], majors: RangeInclusive<u32>) -> Option<Version> {
     let strings = constants.split(|byte| !matches!(byte, b' '..=b'~'));
-    let versions = strings.filter(|it| it.first().is_some_and(u8::is_ascii_digit));
+    // A string may follow a number whose last bytes happen to be letters.
+    let versions =
+        strings.filter_map(|it| Some(&it[it.iter().take(3).position(u8::is_ascii_digit)?..]));
     let versions = versions.filter_map(|it| whole(str::from_utf8(it).ok()?));
     versions.filter(|it| majors.contains(&it.0)).all_equal_value().ok()
 }
@@ -74,8 +76,7 @@ mod tests {
 
     #[test]
     fn a_lone_version_is_not_confused_with_addresses_or_prose() {
-        let strings =
-            b"\x00127.0.0.1\x001.8.0\0since 4.0.0\x004.2.1 or later\0\xc14.1.7rc1\x004.1.7rc1\0";
+        let strings = b"\x00127.0.0.1\x001.8.0\0since 4.0.0\x004.2.1 or later\0\xcdA4.1.7rc1\0";
         assert_eq!(alone(strings, 3..=9), Some(Version(4, 1, 7)));
         assert_eq!(alone(strings, 1..=9), None);
     }
