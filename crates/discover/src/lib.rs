@@ -16,7 +16,7 @@ use railcheck_model::{FORMAT, Inventory, Library};
 
 pub use changes::Changes;
 pub use context::{hostname, raise_memlock};
-use reading::{DRIVER_DEADLINE, Gaps, Reading};
+use reading::{Gaps, LONG_DEADLINE, Reading};
 
 const SYS: &str = "/sys";
 
@@ -36,12 +36,12 @@ pub enum Scope {
     },
 }
 
-/// Blocks for some milliseconds, or for up to five seconds if a driver hangs.
+/// Blocks for some milliseconds, or for up to half a minute if a driver hangs.
 pub fn discover(node: &str, scope: &Scope) -> Inventory {
     let sys = Path::new(SYS);
     let context = context::start(sys, scope);
     let devices = rdma::start(sys, Arc::new(rdma::Libibverbs::default()));
-    let network = Reading::start("interfaces", DRIVER_DEADLINE, |gaps| net::read(sys, gaps));
+    let network = Reading::start("interfaces", LONG_DEADLINE, |gaps| net::read(sys, gaps));
 
     let mut gaps = Gaps::default();
     let mut network = network.finish(&mut gaps).unwrap_or_default();

@@ -9,8 +9,9 @@ use std::{
 
 use railcheck_model::{Gap, limits};
 
-/// Long, because a device given up on is lost to the job, and only a hung driver pays for it.
-pub(crate) const DRIVER_DEADLINE: Duration = Duration::from_secs(5);
+/// For facts that a plan cannot do without. It is long because a node that is merely busy would
+/// lose its devices and be blamed for it, while only a hung driver or file system waits it out.
+pub(crate) const LONG_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub(crate) struct Gaps(Vec<Gap>);

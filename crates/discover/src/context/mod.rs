@@ -17,13 +17,11 @@ use railcheck_model::{Context, Env};
 
 use crate::{
     Scope,
-    reading::{Gaps, Reading},
+    reading::{Gaps, LONG_DEADLINE, Reading},
 };
 
 /// A working resolver answers well within this. No job should wait out a dead one.
 const RESOLVER_DEADLINE: Duration = Duration::from_millis(250);
-/// Libraries often lie on a shared file system that every node of the job is reading at once.
-const LIBRARY_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Pending {
     env: Env,
@@ -45,9 +43,7 @@ pub(crate) fn start(sys: &Path, scope: &Scope) -> Pending {
         env: job.as_ref().map(Job::network_variables).unwrap_or_default(),
         memlock_bytes: job.as_ref().and_then(|_| memlock::hard_limit()),
         libraries: job.filter(|_| *scope != Scope::BeforeJob).map(|job| {
-            Reading::start(libraries::WHAT, LIBRARY_DEADLINE, move |gaps| {
-                libraries::read(&job, gaps)
-            })
+            Reading::start(libraries::WHAT, LONG_DEADLINE, move |gaps| libraries::read(&job, gaps))
         }),
     }
 }

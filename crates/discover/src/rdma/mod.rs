@@ -21,7 +21,7 @@ pub(crate) use pci::has_gpus;
 
 use crate::{
     net::{Network, is_in_use},
-    reading::{DRIVER_DEADLINE, Gaps, Reading},
+    reading::{Gaps, LONG_DEADLINE, Reading},
     sysfs,
 };
 
@@ -46,15 +46,11 @@ pub(crate) fn start(sys: &Path, verbs: Arc<dyn Verbs>) -> Pending {
     let devices = folders.into_iter().map(|(folder, name)| {
         let (verbs, same_folder) = (verbs.clone(), folder.clone());
         let what = format!("whether {name} opens");
-        let access = Reading::start(what, DRIVER_DEADLINE, move |gaps| {
+        let access = Reading::start(what, LONG_DEADLINE, move |gaps| {
             access::check(&same_folder, verbs.as_ref(), gaps)
         });
         let what = format!("ports of {name}");
-        (
-            name,
-            Reading::start(what, DRIVER_DEADLINE, move |gaps| device::read(&folder, gaps)),
-            access,
-        )
+        (name, Reading::start(what, LONG_DEADLINE, move |gaps| device::read(&folder, gaps)), access)
     });
     Pending { sys: sys.into(), devices: devices.collect(), gaps }
 }

@@ -37,7 +37,12 @@ fn openmpi(library: &Path, search: &mut Search, gaps: &mut Gaps) -> OpenMpi {
     if pml.is_none_or(|choice| admits(choice, "ucx")) {
         search.loader.load(Binary::open(&folder.join("mca_pml_ucx.so")).into_iter().collect());
     }
-    let components = names(folder).unwrap_or_default().into_iter().filter_map(|file| {
+    let mut files = names(folder).unwrap_or_default();
+    // Until `vader` was renamed to it, `sm` was a stub that refuses to run.
+    if files.iter().any(|file| file == "mca_btl_vader.so") {
+        files.retain(|file| file != "mca_btl_sm.so");
+    }
+    let components = files.into_iter().filter_map(|file| {
         let (framework, name) = file.strip_prefix("mca_")?.strip_suffix(".so")?.split_once('_')?;
         ["pml", "btl", "mtl"].contains(&framework).then(|| format!("{framework}/{name}").into())
     });
