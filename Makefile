@@ -1,4 +1,4 @@
-.PHONY: build demo lint test
+.PHONY: build demo lint test test-rdma
 
 build:
 	scripts/install build
@@ -15,3 +15,7 @@ test: build
 	scripts/install test
 	cargo test --locked --workspace
 	scripts/system-tests --ignore tests/rdma
+
+test-rdma: build
+	scripts/install rdma
+	scripts/system-tests tests/rdma

@@ -1,0 +1,1 @@
+"""Soft-RoCE guests. docs/probes.md says what is run on them."""

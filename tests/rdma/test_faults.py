@@ -1,0 +1,156 @@
+"""Each fault stops a real library when it is left alone, and not under the plan's variables.
+
+The fault is on g3, and data moves from g1 to g3. g2 is there to make g3 the odd one.
+"""
+
+import pytest
+
+from harness import downloads
+from harness.process import expect_all
+from harness.verdicts import blamed, joining, start_round, verdict
+from rdma.lab import supplies
+
+OLD, NEW = downloads.NCCL_VERSIONS
+# An emulated guest takes its time, the more so on a busy machine.
+PATIENCE = "--probe-timeout=10s"
+BOTH_RAILS = ["IB on rxe0", "IB on rxe1"]
+
+
+def plan(guests, *flags, library):
+    env = {"LD_LIBRARY_PATH": library.parent}
+    result = verdict(start_round(guests, PATIENCE, *flags, env=env))
+    assert result["evidence"] == "probed", result["findings"]
+    return result
+
+
+def alone(guests):
+    return {guests[0]: {}, guests[2]: {}}
+
+
+def planned(guests, result):
+    return {guests[at]: result["nodes"][at]["env"] for at in (0, 2)}
+
+
+def rails(result, field="device"):
+    return [[rail[field] for rail in node["rails"]] for node in result["nodes"]]
+
+
+def cross_cables(lab, guest):
+    lab.switch.sh(f"""
+        ip link set {guest.cable("rail0")} master rail1
+        ip link set {guest.cable("rail1")} master rail0
+    """)
+
+
+def cross_rails(lab, guest):
+    """Its first device is on the second rail, and addressed to match."""
+    cross_cables(lab, guest)
+    guest.start_rewiring([guest.on_rail(1)], [guest.on_rail(0)]).expect(0)
+
+
+def test_healthy_rails_are_all_kept_and_nothing_is_left_open_for_the_job(guests, nccl):
+    result = plan(guests, library=downloads.nccl(NEW))
+    assert (result["transport"], blamed(result)) == ("roce", {})
+    for ends in (alone(guests), planned(guests, result)):
+        assert nccl.moved(NEW, ends) == [BOTH_RAILS] * 2
+
+    look = ["--", "sh", "-c", "ls -l /proc/$$/fd; rdma resource show"]
+    jobs = (it.start("railcheck", "run", PATIENCE, *joining(guests, it), *look) for it in guests)
+    for job in expect_all(jobs):
+        assert "infiniband" not in job.stdout
+        assert job.stdout.count(" qp 1 cm_id 0 mr 0 ctx 0") == 2, "each device has one of its own"
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+def test_rdma_on_only_some_hosts(guests, nccl, version):
+    guests[2].start_rewiring(None, None).expect(0)
+    nccl.assert_fails(version, alone(guests))
+    result = plan(guests, "--transport=any", library=downloads.nccl(version))
+    assert (result["transport"], blamed(result)) == ("tcp", {"mixed-fabric": ["g3"]})
+    assert nccl.moved(version, planned(guests, result)) == [["Socket on eth0"]] * 2
+
+
+@pytest.mark.parametrize(("version", "kept"), [(OLD, 1), (NEW, 2)])
+def test_crossed_rails(lab, guests, nccl, version, kept):
+    cross_rails(lab, guests[2])
+    nccl.assert_fails(version, alone(guests))
+    result = plan(guests, library=downloads.nccl(version))
+    assert blamed(result) == {"rails-crossed": ["g3"]}
+    assert result["libraries"]["nccl"] == {"transport": "roce", "rails": kept}
+    assert [len(channels) for channels in nccl.moved(version, planned(guests, result))] == [
+        kept
+    ] * 2
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+def test_gid_indexes_that_differ_by_node_and_by_nic(guests, nccl, version):
+    odd = guests[2]
+    odd.start_rewiring([], []).expect(0)
+    # VLANs that no other guest has take the first places in its tables.
+    for vlan, rail in [(1, "rail0"), (2, "rail1"), (3, "rail1")]:
+        odd.sh(f"""
+            ip link add vlan{vlan} group 9 link {rail} type vlan id {vlan}
+            ip link set vlan{vlan} addrgenmode none
+            ip link set vlan{vlan} up
+            ip address add 192.168.{vlan}.3/24 dev vlan{vlan}
+        """)
+    odd.sh("; ".join(f"ip address add {odd.on_rail(rail)} dev rail{rail}" for rail in (0, 1)))
+    nccl.assert_fails(version, alone(guests))
+    result = plan(guests, library=downloads.nccl(version))
+    assert (rails(result, "gid_index"), blamed(result)) == ([[1, 1], [1, 1], [2, 3]], {})
+    assert nccl.moved(version, planned(guests, result)) == [BOTH_RAILS] * 2
+
+
+def test_a_cut_rail(lab, guests, nccl):
+    lab.switch.sh(f"ip link set {guests[2].cable('rail0')} nomaster")
+    nccl.assert_fails(NEW, alone(guests))
+    result = plan(guests, library=downloads.nccl(NEW))
+    assert (rails(result), blamed(result)) == ([["rxe1"]] * 3, {"probe-failed": ["g3"]})
+    assert nccl.moved(NEW, planned(guests, result)) == [["IB on rxe1"]] * 2
+
+
+def test_a_small_switch_mtu(lab, guests, nccl):
+    lab.switch.sh(f"ip link set {guests[2].cable('rail1')} mtu 900")
+    nccl.assert_fails(NEW, alone(guests))
+    result = plan(guests, library=downloads.nccl(NEW))
+    assert (rails(result), blamed(result)) == ([["rxe0"]] * 3, {"mtu-mismatch": ["g3"]})
+    assert nccl.moved(NEW, planned(guests, result)) == [["IB on rxe0"]] * 2
+
+
+def test_swapped_cables_that_no_address_shows(lab, guests, nccl):
+    cross_cables(lab, guests[2])
+    nccl.assert_fails(NEW, alone(guests))
+    result = plan(guests, "--transport=any", library=downloads.nccl(NEW))
+    assert blamed(result) == {"rails-crossed": ["g3"]}
+    assert "rxe0:1 leads to the rail of rxe1:1" in result["findings"][0]["evidence"][0]
+    assert nccl.moved(NEW, planned(guests, result)) == [["Socket on eth0"]] * 2
+
+
+def start_perftest(ends, port):
+    """The client. Each end leaves its process id in /run/perftest."""
+    (client, _), (server, _) = ends.items()
+    test = f"{supplies.ucx()}/ucx_perftest -t tag_bw -s 1048576 -n 4 -w 1 -p {port}"
+
+    def start(guest, peer=""):
+        log = {"UCX_LOG_LEVEL": "info", "UCX_LOG_FILE": "stderr"}
+        return guest.start(
+            "sh", "-c", f"echo $$ >perftest; exec {test} {peer}", env=ends[guest] | log
+        )
+
+    start(server)
+    server.sh(f"until ss -Hltn sport = {port} | grep -q .; do sleep 0.5; done")
+    return start(client, server.address)
+
+
+def test_ucx_on_crossed_rails(lab, guests):
+    cross_rails(lab, guests[2])
+    try:
+        stuck = start_perftest(alone(guests), 13337).wait_for("rc_verbs/rxe")
+        assert not stuck.has_ended_within(15) or stuck.code != 0, stuck
+    finally:
+        expect_all(it.start_script("kill -9 $(cat perftest) || true") for it in alone(guests))
+
+    result = plan(guests, "--lib=ucx", library=supplies.ucx().parent / "lib/libucp.so.0")
+    assert result["libraries"]["ucx"] == {"transport": "roce", "rails": 2}
+    working = start_perftest(planned(guests, result), 13338).expect(0, timeout=300)
+    assert "Final:" in working.output and "rc_verbs/rxe" in working.output, working
