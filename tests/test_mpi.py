@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import downloads
 from harness.workloads import assert_summed, build_mpi_sum
 
 WRAP = ["railcheck", "run", "--"]
@@ -36,6 +37,14 @@ def test_open_mpi_sums_with_no_flags(cluster, hosts):
     job = hosts[0].start(*open_mpi(cluster), *WRAP, program).expect(0)
     assert_summed(job.stdout, 6)
     assert job.stderr.count("agreed") == 1
+
+
+def test_open_mpi_5_sums_with_no_flags(cluster, hosts, monkeypatch):
+    tools = downloads.open_mpi_5()
+    monkeypatch.setenv("OMPI_CC", "gcc")
+    program = build_mpi_sum(tools / "mpicc", cluster.folder)
+    job = hosts[1].start(tools / "mpirun", *open_mpi(cluster)[1:], *WRAP, program)
+    assert_summed(job.expect(0).stdout, 6)
 
 
 def test_mpich_sums_with_no_flags(cluster, hosts):

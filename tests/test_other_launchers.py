@@ -20,12 +20,6 @@ def flux(*_):
     return [job | {"FLUX_TASK_LOCAL_ID": local, "RAILCHECK_RENDEZVOUS": "n1"} for local in (0, 1)]
 
 
-def open_mpi_5(*_):
-    job = {"PMIX_NAMESPACE": "prterun-n2-77@1", "OMPI_COMM_WORLD_SIZE": 6}
-    job["OMPI_COMM_WORLD_LOCAL_SIZE"] = 2
-    return [job | {"OMPI_COMM_WORLD_LOCAL_RANK": local} for local in (0, 1)]
-
-
 def intel_mpi(*_):
     job = {"SLURM_JOB_NODELIST": "n[1-3]", "PMI_SIZE": 6, "MPI_LOCALNRANKS": 2}
     return [job | {"MPI_LOCALRANKID": local} for local in (0, 1)]
@@ -41,7 +35,7 @@ def byteps(rank, _):
     return [job | root | {"DMLC_ROLE": ["worker", "scheduler", "server"][rank]}]
 
 
-@pytest.mark.parametrize("tasks", [pbs, lsf, flux, open_mpi_5, intel_mpi, kubeflow, byteps])
+@pytest.mark.parametrize("tasks", [pbs, lsf, flux, intel_mpi, kubeflow, byteps])
 def test_every_task_gets_its_nodes_plan(hosts, tasks):
     placed = [(host, env) for rank, host in enumerate(hosts) for env in tasks(rank, host)]
     command = ["railcheck", "run", "--", "printenv", "GLOO_SOCKET_IFNAME"]

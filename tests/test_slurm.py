@@ -52,6 +52,13 @@ def test_a_rerun_under_the_same_id_gets_a_new_verdict(slurm, hosts):
     assert shown() == [line.replace("enp3s0", "eth7") for line in SHOWN]
 
 
+def test_slurms_names_need_not_resolve(slurm, hosts):
+    for host in hosts:
+        host.sh("echo 127.0.0.1 localhost >/etc/hosts")
+    output = slurm.batch("srun railcheck run -- printenv GLOO_SOCKET_IFNAME")
+    assert {host.interface for host in hosts} <= set(output.splitlines())
+
+
 def test_a_user_needs_no_rights(slurm, railcheck):
     for node in slurm.nodes:
         node.run("install", railcheck, "/run/railcheck")

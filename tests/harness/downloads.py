@@ -48,6 +48,19 @@ def torch() -> Path:
     return conda("torch-2.13", "pytorch-cpu=2.13", "python=3.12") / "bin"
 
 
+def open_mpi_5() -> Path:
+    """Its `bin` folder. Debian has release 4."""
+    return conda("openmpi-5.0", "openmpi=5.0") / "bin"
+
+
+def toolchain() -> Path:
+    """Rust and C compilers that build for glibc 2.28, on x86-64 and on Arm."""
+    rust = ["rust", "rust-std-x86_64-unknown-linux-gnu", "rust-std-aarch64-unknown-linux-gnu"]
+    gcc = ["gcc_impl_linux-64", "gcc_impl_linux-aarch64"]
+    glibc = ["sysroot_linux-64=2.28", "sysroot_linux-aarch64=2.28"]
+    return conda("toolchain-1.94", *(f"{name}=1.94" for name in rust), *gcc, *glibc, "cargo-deny")
+
+
 def nccl(version: str) -> Path:
     """libnccl.so.2, where NVIDIA's wheel puts it."""
 
@@ -61,5 +74,6 @@ def nccl(version: str) -> Path:
 
 if __name__ == "__main__":
     torch()
+    open_mpi_5()
     for version in NCCL_VERSIONS:
         nccl(version)

@@ -17,7 +17,7 @@ def gloo_sum() -> list[Path]:
     return [downloads.torch() / "python", FOLDER / "gloo_sum.py"]
 
 
-def build_mpi_sum(compiler: str, folder: Path) -> Path:
+def build_mpi_sum(compiler: str | Path, folder: Path) -> Path:
     program = folder / "mpi_sum"
     subprocess.run([compiler, "-o", program, FOLDER / "mpi_sum.c"], check=True, timeout=DEADLINE)
     return program

@@ -33,13 +33,24 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
         local_rank: around.number("SLURM_LOCALID")?,
         local_size: around.parse("SLURM_STEP_TASKS_PER_NODE", |it| tasks_on(node_rank, it))?,
         world_size: around.count("SLURM_STEP_NUM_TASKS")?,
-        rendezvous: nodes.map(|nodes| Rendezvous::at(&nodes[0], Some(node_rank))),
+        rendezvous: nodes.map(|nodes| at_first_node(around, &nodes[0], node_rank)),
         ..slurm
     }))
 }
 
 pub(super) fn allocation(around: &Surroundings) -> Result<Option<Vec<Text>>, Error> {
     around.parse("SLURM_JOB_NODELIST", hostlist::expand)
+}
+
+/// A Slurm name need not resolve. But a batch script runs on its job's first node, and a task is
+/// told the address that its srun called from.
+fn at_first_node(around: &Surroundings, first: &str, node_rank: u32) -> Rendezvous {
+    let runs_script = around.text("ENVIRONMENT") == Some("BATCH")
+        && allocation(around).ok().flatten().is_some_and(|nodes| nodes[0] == first);
+    let mut rendezvous = Rendezvous::at(first, Some(node_rank));
+    let srun = around.text("SLURM_LAUNCH_NODE_IPADDR").filter(|_| runs_script);
+    rendezvous.hosts.extend(srun.map(Text::from));
+    rendezvous
 }
 
 /// `srun --pty bash` has a whole step's variables, but its shell runs on one node.
