@@ -53,14 +53,6 @@ def open_mpi_5() -> Path:
     return conda("openmpi-5.0", "openmpi=5.0") / "bin"
 
 
-def toolchain() -> Path:
-    """Rust and C compilers that build for glibc 2.28, on x86-64 and on Arm."""
-    rust = ["rust", "rust-std-x86_64-unknown-linux-gnu", "rust-std-aarch64-unknown-linux-gnu"]
-    gcc = ["gcc_impl_linux-64", "gcc_impl_linux-aarch64"]
-    glibc = ["sysroot_linux-64=2.28", "sysroot_linux-aarch64=2.28"]
-    return conda("toolchain-1.94", *(f"{name}=1.94" for name in rust), *gcc, *glibc, "cargo-deny")
-
-
 def nccl(version: str) -> Path:
     """libnccl.so.2, where NVIDIA's wheel puts it."""
 
