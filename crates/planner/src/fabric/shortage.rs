@@ -238,7 +238,7 @@ impl<'a> Shortage<'_, 'a> {
                     count_of(self.usual_rails(), "rail")
                 ),
                 match self.ports.link {
-                    Link::Roce => "check each port's cable, link and IP address",
+                    Link::Roce => "check each port's cable, link, IP address and routes",
                     _ => "check each port's cable and switch port",
                 },
             ),

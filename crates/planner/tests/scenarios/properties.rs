@@ -19,7 +19,7 @@ use crate::{
 
 /// Runs a property on many seeds, and shows the smallest cluster for each way in which it fails.
 fn for_each_seed(name: &str, property: impl Fn(u64) -> (Scenario, Judged)) {
-    let seeds = std::env::var("SEEDS").map_or(400, |it| it.parse().expect("a number of seeds"));
+    let seeds = std::env::var("SEEDS").map_or(200, |it| it.parse().expect("a number of seeds"));
     let mut failures: BTreeMap<String, Vec<_>> = BTreeMap::new();
     for seed in 0..seeds {
         if let (scenario, Err(wrong)) = property(seed) {

@@ -82,6 +82,8 @@ variations! {
     efa_plugin_missing_on_one: vendor(Link::Efa)
         .on(3, |host| install(&mut host.inventory, &json!({"nccl": {"version": "2.27.7"}})))
         => {"findings": {"library-mismatch": ["n3"]}, "libraries": {"nccl": {"transport": "tcp"}}}
+    infiniband_inherited_on_efa: vendor(Link::Efa).inherit("NCCL_NET=IB")
+        => {"findings": {"setting-overridden": null}, "libraries": {"nccl": {"transport": "efa"}}}
     efa_library_unseen: vendor(Link::Efa).context(json!({"nccl": null}))
         => {"transport": "efa", "quiet": true, "untouched": ["NCCL_NET", "NCCL_NET_PLUGIN"]}
     iwarp_beside_infiniband: Cluster::new(3, IbFlat, 1).rails(Other(Link::Iwarp), 2)

@@ -201,15 +201,23 @@ pub(super) fn leave_to_vendor<'s, 'a>(
     let barred = job.those(|node| bars_plugins(job.nodes[node]));
     let is_maskable =
         |&node: &usize| [NET, PLUGIN].iter().all(|it| configured(job.nodes[node], it).is_none());
-    if barred.len() == job.size() || !barred.iter().all(is_maskable) {
+    // A demand for IB cannot be met here, so it is a mistake and not a choice of TCP.
+    let is_meant = barred.len() == job.size() && !job.nodes.iter().any(|it| demands(it, "IB"));
+    if is_meant || !barred.iter().all(is_maskable) {
         return use_sockets(setup);
     }
     if !barred.is_empty() {
         let odd = tally::odd_ones(job.nodes.iter().map(|it| bars_plugins(it)).enumerate());
-        setup.settings.report_difference(odd, &SWITCHES, "the plugin is now on for all nodes");
+        let is_everywhere = odd.is_empty();
+        if !is_everywhere {
+            setup.settings.report_difference(odd, &SWITCHES, "the plugin is now on for all nodes");
+        }
         for (node, name) in barred.into_iter().cartesian_product([NET, PLUGIN]) {
             if name == NET || inherited(job.nodes[node], PLUGIN) == Some("none") {
-                setup.settings.clear_silently(node, name, "");
+                match is_everywhere {
+                    true => setup.settings.clear(Severity::Warning, node, name, ""),
+                    false => setup.settings.clear_silently(node, name, ""),
+                }
             }
         }
     }
