@@ -1,4 +1,4 @@
-.PHONY: build demo lint test test-rdma
+.PHONY: build demo lint test test-pages test-rdma
 
 build:
 	scripts/install build
@@ -14,7 +14,11 @@ lint:
 test: build
 	scripts/install test
 	cargo test --locked --workspace
-	scripts/system-tests --ignore tests/rdma
+	scripts/system-tests --ignore tests/rdma --ignore tests/pages
+
+test-pages: build
+	scripts/install pages
+	scripts/system-tests tests/pages
 
 test-rdma: build
 	scripts/install rdma

@@ -12,7 +12,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use railcheck_model::{Invalid, Outcome};
+use railcheck_model::{Fleet, Invalid, Inventory, Outcome};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status, Streaming, body::Body, codegen::BoxStream};
 use tonic_health::{
@@ -65,6 +65,12 @@ pub trait Handler: Send + Sync + 'static {
     ) -> Result<(), Status>;
     async fn rounds(&self, caller: Self::Caller, most: usize) -> Result<Vec<RoundSummary>, Status>;
     async fn round(&self, caller: Self::Caller, query: RoundQuery) -> Result<PastRound, Status>;
+    async fn fleet(&self, caller: Self::Caller) -> Result<Arc<Fleet>, Status>;
+    async fn inventories(
+        &self,
+        caller: Self::Caller,
+        nodes: String,
+    ) -> Result<Vec<Arc<Inventory>>, Status>;
 }
 
 pub type Inbox<T> = BoxStream<T>;
@@ -185,6 +191,7 @@ impl<H: Handler> Coordinator for Adapter<H> {
     type JoinStream = BoxStream<pb::JoinResponse>;
     type AttendStream = BoxStream<pb::AttendResponse>;
     type GetRoundStream = BoxStream<pb::GetRoundResponse>;
+    type ListInventoriesStream = BoxStream<pb::ListInventoriesResponse>;
 
     async fn check(
         &self,
@@ -214,6 +221,25 @@ impl<H: Handler> Coordinator for Adapter<H> {
         Ok(converse(requests, |inbox, outbox| async move {
             handler.attend(caller, inbox, outbox).await
         }))
+    }
+
+    async fn get_fleet(
+        &self,
+        request: Request<pb::GetFleetRequest>,
+    ) -> Result<Response<pb::GetFleetResponse>, Status> {
+        let (caller, _) = self.admit(request).await?;
+        Ok(Response::new(Fleet::write(&*self.handler.fleet(caller).await?)))
+    }
+
+    async fn list_inventories(
+        &self,
+        request: Request<pb::ListInventoriesRequest>,
+    ) -> Result<Response<Self::ListInventoriesStream>, Status> {
+        let (caller, request) = self.admit(request).await?;
+        let inventories = self.handler.inventories(caller, request.nodes).await?.into_iter();
+        let responses =
+            inventories.map(|it| Ok(pb::ListInventoriesResponse { inventory: Some(it.write()) }));
+        Ok(Response::new(stream::iter(responses).boxed()))
     }
 
     async fn list_rounds(

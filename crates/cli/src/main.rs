@@ -50,6 +50,8 @@ enum Command {
     Inventory(commands::inventory::Args),
     /// Say what a finding means and how to mend it
     Explain(commands::explain::Args),
+    /// Show the nodes that run agents, grouped by what differs
+    Nodes(commands::nodes::Args),
     /// List stored verdicts, newest first
     Jobs(commands::jobs::Args),
     /// Show a job's stored verdict, or export the inventories behind it
@@ -82,6 +84,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Plan(args) => commands::plan::main(args),
         Command::Inventory(args) => commands::inventory::main(args),
         Command::Explain(args) => commands::explain::main(args),
+        Command::Nodes(args) => commands::nodes::main(args),
         Command::Jobs(args) => commands::jobs::main(args),
         Command::Show(args) => commands::show::main(args),
         Command::Certs(args) => commands::certs::main(args),

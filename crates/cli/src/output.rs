@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use railcheck_model::{FORMAT, Outcome};
+use railcheck_model::{FORMAT, Inventory, Outcome};
 use serde::Serialize;
 
 use crate::exit::{Exit, Failure};
@@ -14,7 +14,35 @@ pub(crate) enum Format {
     Json,
 }
 
-pub(crate) fn print_outcome(outcome: &Outcome, format: Format) -> Result<()> {
+/// How `plan`, `check` and `show` can print a verdict.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum VerdictFormat {
+    Text,
+    Json,
+    Html,
+}
+
+/// `inventories` is asked only for a page, whose map needs them.
+pub(crate) fn print_verdict<I: AsRef<[Inventory]>>(
+    result: Result<Outcome, Failure>,
+    format: VerdictFormat,
+    inventories: impl FnOnce() -> Result<I, Failure>,
+) -> Result<Exit, Failure> {
+    match format {
+        VerdictFormat::Text => print_result(result, Format::Text),
+        VerdictFormat::Json => print_result(result, Format::Json),
+        VerdictFormat::Html => {
+            let (outcome, inventories) = (result?, inventories()?);
+            print(&railcheck_report::html::verdict(
+                &outcome,
+                &Vec::from_iter(inventories.as_ref()),
+            ))?;
+            Ok(outcome.verdict.into())
+        }
+    }
+}
+
+fn print_outcome(outcome: &Outcome, format: Format) -> Result<()> {
     match format {
         Format::Text => print(&railcheck_report::report_with_settings(outcome)),
         Format::Json => print_json(outcome),

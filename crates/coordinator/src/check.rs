@@ -26,7 +26,9 @@ pub(crate) async fn check(term: &Term, principal: Text, check: Check) -> Result<
     let names = hostlist::expand(&check.nodes)
         .map_err(|error| Status::invalid_argument(format!("nodes: {error}")))?;
     let Some(job) = check.job.clone() else {
-        return Ok(judge(&term.registry, &names, &check, deadline).await?.0);
+        let (outcome, _) = judge(&term.registry, &names, &check, deadline).await?;
+        crate::overview::count_verdict(&outcome);
+        return Ok(outcome);
     };
     let key = JobKey { principal, job, kind: RoundKind::Check };
     let mut round = match recall(&*term.store, &key, &check).await? {

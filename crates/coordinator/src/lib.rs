@@ -9,6 +9,7 @@ mod decide;
 mod desk;
 pub mod embedded;
 mod listen;
+mod overview;
 mod peer;
 mod probing;
 mod record;
@@ -25,6 +26,7 @@ use std::{
 
 pub use access::{Access, Site, SiteFiles, job_credential, parse_tokens};
 pub use listen::{bind, bind_everywhere, listen, raise_descriptor_limit};
+pub use overview::serve_pages;
 pub use record::{JobKey, Record};
 pub use service::Service;
 

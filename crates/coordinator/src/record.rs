@@ -59,6 +59,7 @@ impl Record {
     }
 
     pub(crate) fn log(&self) {
+        crate::overview::count_verdict(&self.outcome);
         let RoundSummary { principal, job, round, verdict, node_count, codes, .. } = self.summary();
         let (job, findings) = (job.as_str(), codes.join(","));
         tracing::info!(%principal, job, round, nodes = node_count, findings, "{verdict}");

@@ -7,18 +7,20 @@ use std::{
 };
 
 use futures_util::StreamExt;
+use itertools::{Either, Itertools};
 use railcheck_api::{
     Status,
     protocol::{Answered, Ask, FromAgent, Hello, Lease, Nonce, Publication, Request, ToAgent},
     server::Inbox,
 };
-use railcheck_model::{Text, limits};
+use railcheck_model::{Inventory, Text, limits};
 use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
     HEARTBEAT, LEASE,
     decide::Node,
     locked,
+    overview::Changes,
     peer::{Outbox, Peer},
 };
 
@@ -28,6 +30,7 @@ const RETURN: Duration = Duration::from_secs(3);
 pub(crate) struct Registry {
     agents: Mutex<HashMap<Text, Entry>>,
     began: Instant,
+    pub(crate) changes: Changes,
 }
 
 enum Entry {
@@ -58,7 +61,7 @@ struct Tenancy<'a> {
 
 impl Registry {
     pub(crate) fn new() -> Self {
-        Self { agents: Mutex::default(), began: Instant::now() }
+        Self { agents: Mutex::default(), began: Instant::now(), changes: Changes::default() }
     }
 
     pub(crate) fn look_up<'a>(
@@ -77,6 +80,17 @@ impl Registry {
             None => Err(Absence { was_seen: false, expected_until: self.began + LEASE }),
         };
         names.map(look_up).collect()
+    }
+
+    /// The inventories of the live agents, and the names of the others that were seen.
+    pub(crate) fn everyone(&self) -> (Vec<Arc<Inventory>>, Vec<Text>) {
+        let now = Instant::now();
+        locked(&self.agents).iter().partition_map(|(name, entry)| match entry {
+            Entry::Connected(agent) if now < agent.confirmed + LEASE => {
+                Either::Left(agent.publication.inventory.clone())
+            }
+            _ => Either::Right(name.clone()),
+        })
     }
 
     /// Serves one agent until its stream ends or its lease runs out.
@@ -167,6 +181,7 @@ impl Tenancy<'_> {
         self.with_agent(|agent| {
             if agent.publication.digest != publication.digest {
                 tracing::info!(node = %self.node, "an inventory changed");
+                self.registry.changes.note(&agent.publication.inventory, &publication.inventory);
             }
             (agent.publication, agent.confirmed) = (publication, Instant::now());
         })

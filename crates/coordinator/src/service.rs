@@ -9,13 +9,14 @@ use railcheck_api::{
     protocol::{Check, FromAgent, FromMember, ToAgent, ToMember},
     server::{Handler, Inbox, Server},
 };
-use railcheck_model::Outcome;
+use railcheck_model::{Fleet, Inventory, Outcome};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
     access::{Access, Caller, Standing},
     check,
     desk::Desk,
+    overview::{self, Surveyor},
     registry::Registry,
     rendezvous::Rendezvous,
     store::{self, Store},
@@ -31,6 +32,7 @@ pub struct Service {
 
 pub(crate) struct Term {
     pub(crate) registry: Registry,
+    pub(crate) surveyor: Surveyor,
     pub(crate) desk: Arc<Desk>,
     pub(crate) store: Arc<dyn Store>,
 }
@@ -50,7 +52,12 @@ impl Service {
 
     pub(crate) async fn lead_with(&self, machine: Rendezvous, store: Arc<dyn Store>) -> Arc<Desk> {
         let desk = Desk::start(machine, store.clone());
-        let term = Term { registry: Registry::new(), desk: desk.clone(), store };
+        let term = Term {
+            registry: Registry::new(),
+            surveyor: Surveyor::default(),
+            desk: desk.clone(),
+            store,
+        };
         self.term.send_replace(Some(Arc::new(term)));
         self.server.set_serving(true).await;
         desk
@@ -75,7 +82,7 @@ impl Service {
         }
     }
 
-    async fn in_term<T>(
+    pub(crate) async fn in_term<T>(
         &self,
         work: impl AsyncFnOnce(&Term) -> Result<T, Status>,
     ) -> Result<T, Status> {
@@ -144,6 +151,20 @@ impl Handler for Connection {
         };
         caller.agent_of(&hello.inventory.inventory.node)?;
         self.service.in_term(async |term| term.registry.attend(*hello, inbox, outbox).await).await
+    }
+
+    async fn fleet(&self, caller: Caller) -> Result<Arc<Fleet>, Status> {
+        caller.user()?;
+        self.service.in_term(async |term| term.surveyor.fleet(&term.registry).await).await
+    }
+
+    async fn inventories(
+        &self,
+        caller: Caller,
+        nodes: String,
+    ) -> Result<Vec<Arc<Inventory>>, Status> {
+        caller.user()?;
+        self.service.in_term(async |term| overview::inventories(&term.registry, &nodes)).await
     }
 
     async fn rounds(&self, caller: Caller, most: usize) -> Result<Vec<RoundSummary>, Status> {

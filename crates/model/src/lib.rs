@@ -2,6 +2,7 @@
 
 mod context;
 mod finding;
+mod fleet;
 pub mod hostlist;
 mod inventory;
 mod outcome;
@@ -15,6 +16,7 @@ pub mod variables;
 
 pub use context::{Byteps, Context, Libfabric, Nccl, OpenMpi, Release, Ucx};
 pub use finding::{Code, Finding, Severity};
+pub use fleet::{Fleet, NodeChange, NodeGroup, Part};
 pub use inventory::{
     Arp, Device, Gap, Gid, GidType, Interface, InterfaceKind, Inventory, Link, Pkey, Port,
     PortState, Route,

@@ -5,6 +5,8 @@
 
 mod explain;
 mod explanations;
+mod fleet;
+pub mod html;
 mod inventory;
 mod page;
 mod phrase;
@@ -13,6 +15,7 @@ mod table;
 mod verdict;
 
 pub use explain::{codes, explain};
+pub use fleet::{describe_change, fleet, group_nodes};
 pub use inventory::inventory;
 pub use page::printable;
 pub use table::table;

@@ -52,14 +52,22 @@ impl Row {
 }
 
 #[derive(Default)]
-pub(crate) struct Page(String);
+pub(crate) struct Page {
+    text: String,
+    is_unstyled: bool,
+}
 
 impl Page {
+    pub(crate) fn unstyled() -> Self {
+        Self { is_unstyled: true, ..Self::default() }
+    }
+
     pub(crate) fn spans(&mut self, spans: &[(Style, &str)]) {
         for (style, text) in spans {
-            self.0 += &format!("{style}{}{style:#}", printable(text));
+            let style = if self.is_unstyled { &PLAIN } else { style };
+            self.text += &format!("{style}{}{style:#}", printable(text));
         }
-        self.0.push('\n');
+        self.text.push('\n');
     }
 
     pub(crate) fn line(&mut self, style: Style, text: &str) {
@@ -67,7 +75,7 @@ impl Page {
     }
 
     pub(crate) fn blank(&mut self) {
-        self.0.push('\n');
+        self.text.push('\n');
     }
 
     /// Wraps prose under its first word. Flags and host lists are never split.
@@ -99,6 +107,6 @@ impl Page {
     }
 
     pub(crate) fn finish(self) -> String {
-        self.0
+        self.text
     }
 }

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use railcheck_model::{
-    Alternative, Code, Coverage, Evidence, Library, LibraryShare, NodePlan, Outcome, Plan, Rate,
-    Severity, Transport, hostlist,
+    Alternative, Code, Coverage, Device, Evidence, Library, LibraryShare, NodePlan, Outcome, Plan,
+    Port, PortState, Rate, Severity, Text, Transport, hostlist,
 };
 
 /// A longer host list no longer fits a screen beside the findings.
@@ -172,4 +172,29 @@ pub(crate) fn alternative(alternative: &Alternative, node_count: usize) -> Strin
         1 => format!("without {which}, the other runs alone"),
         others => format!("without {which}, the other {others} get {gain}"),
     }
+}
+
+/// A port by its device's name alone where that is enough, so that names fold: `mlx5_[0-7]`.
+pub(crate) fn port(device: &Device, port: &Port) -> Text {
+    match device.ports.len() {
+        1 => device.name.clone(),
+        _ => format!("{}:{}", device.name, port.port).into(),
+    }
+}
+
+/// Why a port cannot be used: `down (Polling)`.
+pub(crate) fn outage(device: &Device, port: &Port) -> String {
+    match (port.state, &port.physical, &device.unusable) {
+        (PortState::Active, _, Some(_)) => "cannot be opened".into(),
+        (state, Some(physical), _) => format!("{state} ({physical})"),
+        (state, None, _) => state.to_string(),
+    }
+}
+
+/// `3 minutes ago`.
+pub(crate) fn ago(then_unix_seconds: u64, now_unix_seconds: u64) -> String {
+    let seconds = now_unix_seconds.saturating_sub(then_unix_seconds) as usize;
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (length, unit) = units.into_iter().find(|it| seconds >= 2 * it.0).unwrap_or((1, "second"));
+    format!("{} ago", count(seconds / length, unit))
 }

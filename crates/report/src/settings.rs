@@ -45,6 +45,13 @@ pub(crate) fn write(page: &mut Page, plan: &Plan) {
     }
 }
 
+/// The same lines without styles.
+pub(crate) fn plain(plan: &Plan) -> String {
+    let mut page = Page::unstyled();
+    write(&mut page, plan);
+    page.finish().trim().to_owned()
+}
+
 /// The blocks to show, the widest first, and the variables of which some values are not shown.
 fn blocks(plan: &Plan) -> (Vec<Block<'_>>, Vec<&str>) {
     let mut cut = Vec::new();

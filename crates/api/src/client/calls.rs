@@ -63,7 +63,7 @@ pub struct Joined {
 }
 
 impl Client {
-    async fn call<T, Attempt: Future<Output = Result<T, Fault>>>(
+    pub(super) async fn call<T, Attempt: Future<Output = Result<T, Fault>>>(
         &self,
         deadline: Instant,
         attempt: impl Fn(CoordinatorClient<Channel>) -> Attempt,

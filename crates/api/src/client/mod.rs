@@ -2,6 +2,7 @@
 
 mod calls;
 mod error;
+mod fleet;
 
 use std::{
     io,

@@ -1,5 +1,6 @@
 //! Between wire types and domain types. Reading validates, and names the field at fault.
 
+mod fleet;
 mod history;
 mod inventory;
 mod outcome;

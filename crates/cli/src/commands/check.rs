@@ -11,7 +11,7 @@ use crate::{
     assignments::{self, Syntax},
     connection::{ConnectionArgs, TokenArgs},
     exit::{Exit, Failure},
-    output::{self, Format},
+    output::{self, VerdictFormat},
     policy::LivePolicyArgs,
     runtime, values,
 };
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     timeout: Duration,
     /// How to print the result
     #[arg(long, default_value = "text", ignore_case = true)]
-    format: Format,
+    format: VerdictFormat,
     /// Print only this, for a script, and send the report to stderr
     #[arg(long, value_name = "WHAT", ignore_case = true)]
     print: Option<Extract>,
@@ -59,10 +59,19 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
         probe_timeout: args.policy.probe_timeout,
     };
     let client = args.connection.user_client(&args.token)?;
+    let inventories = || {
+        runtime::block_on(async {
+            let answer =
+                client.inventories(&check.nodes, tokio::time::Instant::now() + check.timeout).await;
+            answer.map_err(|error| Failure::of_call("the coordinator", error))
+        })
+    };
     let result = runtime::block_on(async {
         client.check(&check).await.map_err(|error| Failure::of_call("the coordinator", error))
     });
-    let Some(extract) = args.print else { return output::print_result(result, args.format) };
+    let Some(extract) = args.print else {
+        return output::print_verdict(result, args.format, inventories);
+    };
     let outcome = result?;
     output::tell(&match railcheck_report::is_all_well(&outcome) {
         true => railcheck_report::one_line(&outcome),

@@ -9,6 +9,7 @@ pub(crate) mod explain;
 pub(crate) mod inventory;
 pub(crate) mod jobs;
 pub(crate) mod manuals;
+pub(crate) mod nodes;
 pub(crate) mod plan;
 pub(crate) mod run;
 pub(crate) mod show;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::{
     exit::{Exit, Failure},
     files,
-    output::{self, Format},
+    output::{self, VerdictFormat},
     policy::PolicyArgs,
 };
 
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     files: Vec<PathBuf>,
     /// How to print the result
     #[arg(long, default_value = "text", ignore_case = true)]
-    format: Format,
+    format: VerdictFormat,
     #[command(flatten)]
     policy: PolicyArgs,
 }
@@ -26,6 +26,5 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     // Leaked, since freeing a large cluster piece by piece takes longer than exiting.
     let inventories = files::read_inventories(&args.files).map_err(Failure::bad_input)?.leak();
     let outcome = railcheck_planner::plan(&Vec::from_iter(&*inventories), &policy);
-    output::print_outcome(&outcome, args.format)?;
-    Ok(outcome.verdict.into())
+    output::print_verdict(Ok(outcome), args.format, || Ok(inventories))
 }

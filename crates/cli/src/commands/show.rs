@@ -5,7 +5,7 @@ use railcheck_model::Text;
 
 use crate::{
     exit::{Exit, Failure},
-    output::{self, Format},
+    output::{self, VerdictFormat},
     query::QueryArgs,
     values,
 };
@@ -26,18 +26,24 @@ pub(crate) struct Args {
     export: bool,
     /// How to print the result
     #[arg(long, default_value = "text", ignore_case = true)]
-    format: Format,
+    format: VerdictFormat,
     #[command(flatten)]
     query: QueryArgs,
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
-    let Args { id: job, round, user: principal, export: with_inventories, format, query } = args;
+    let Args { id: job, round, user: principal, export, format, query } = args;
+    let with_inventories = export || format == VerdictFormat::Html;
     let wanted = RoundQuery { job, round, principal, with_inventories };
     let found = query.ask(async |client, deadline| client.round(&wanted, deadline).await);
-    if with_inventories {
+    if export {
         output::print_json(&found?.inventories)?;
         return Ok(Exit::Success);
     }
-    output::print_result(found.map(|round| round.outcome), format)
+    let mut inventories = Vec::new();
+    let outcome = found.map(|round| {
+        inventories = round.inventories;
+        round.outcome
+    });
+    output::print_verdict(outcome, format, || Ok(inventories))
 }

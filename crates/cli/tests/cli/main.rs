@@ -5,6 +5,7 @@
 mod bad_input;
 mod check;
 mod config;
+mod fleet;
 mod large_job;
 mod run;
 mod support;

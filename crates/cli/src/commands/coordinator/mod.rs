@@ -1,6 +1,7 @@
 //! `railcheck coordinator`
 
 mod access;
+mod pages;
 mod storage;
 
 use std::net::ToSocketAddrs;
@@ -10,7 +11,7 @@ use railcheck_api::{Address, DEFAULT_PORT};
 use railcheck_coordinator::{Access, Service};
 use tokio::net::TcpListener;
 
-use self::{access::AccessArgs, storage::StorageArgs};
+use self::{access::AccessArgs, pages::PageArgs, storage::StorageArgs};
 use crate::{
     daemon::{self, LogArgs},
     exit::{Exit, Failure},
@@ -22,6 +23,8 @@ pub(crate) struct Args {
     /// HOST[:PORT] to listen on [default: port 29617, on loopback alone without TLS or --insecure]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Address>,
+    #[command(flatten)]
+    pages: PageArgs,
     #[command(flatten)]
     log: LogArgs,
     #[command(flatten)]
@@ -40,6 +43,7 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
         let storage = args.storage.open(args.access.insecure)?;
         let service = Service::new(access).await;
         let address = listener.local_addr()?;
+        let pages = args.pages.serve(service.clone())?;
         let serving = async {
             tokio::select! {
                 biased;
@@ -48,6 +52,7 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
                     tracing::info!("listening on {address}");
                     railcheck_coordinator::listen(listener, service.clone()).await
                 } => match never {},
+                never = pages => match never {},
             }
         };
         let ended = daemon::until_stopped(serving).await;

@@ -1,0 +1,35 @@
+//! The calls about the nodes that run agents.
+
+use railcheck_model::{Fleet, Inventory};
+use tokio::time::Instant;
+
+use super::{Client, Error};
+use crate::{convert::field, pb};
+
+impl Client {
+    pub async fn fleet(&self, deadline: Instant) -> Result<Fleet, Error> {
+        self.call(deadline, |mut stub| async move {
+            let request = self.request(pb::GetFleetRequest {}).await?;
+            Ok(field("fleet", stub.get_fleet(request).await?.into_inner())?)
+        })
+        .await
+    }
+
+    /// The inventories of those nodes of a host list that have live agents.
+    pub async fn inventories(
+        &self,
+        nodes: &str,
+        deadline: Instant,
+    ) -> Result<Vec<Inventory>, Error> {
+        self.call(deadline, |mut stub| async move {
+            let request = self.request(pb::ListInventoriesRequest { nodes: nodes.into() }).await?;
+            let mut responses = stub.list_inventories(request).await?.into_inner();
+            let mut inventories = Vec::new();
+            while let Some(response) = responses.message().await? {
+                inventories.push(field("inventory", response.inventory.unwrap_or_default())?);
+            }
+            Ok(inventories)
+        })
+        .await
+    }
+}

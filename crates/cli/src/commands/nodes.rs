@@ -1,0 +1,50 @@
+//! `railcheck nodes`
+
+use std::time::UNIX_EPOCH;
+
+use anyhow::Context;
+use railcheck_model::{FORMAT, Fleet, hostlist};
+use serde::Serialize;
+
+use crate::{
+    exit::{Exit, Failure},
+    output::{self, Format},
+    query::QueryArgs,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Show only these nodes, such as gpu[01-04,17]. They are still compared with all
+    #[arg(value_name = "HOSTLIST")]
+    nodes: Vec<String>,
+    /// Print only the host list of the odd nodes, and nothing if there are none
+    #[arg(long)]
+    odd: bool,
+    /// How to print the groups
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    query: QueryArgs,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    format: u32,
+    #[serde(flatten)]
+    fleet: Fleet,
+}
+
+pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    let named = (!args.nodes.is_empty()).then(|| hostlist::expand(&args.nodes.join(",")));
+    let named = named.transpose().context("the host list").map_err(Failure::bad_input)?;
+    let mut fleet = args.query.ask(async |client, deadline| client.fleet(deadline).await)?;
+    named.inspect(|names| fleet.narrow_to(names));
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    match args.format {
+        _ if args.odd && fleet.odd_nodes().next().is_none() => {}
+        _ if args.odd => output::print(&(hostlist::fold(fleet.odd_nodes()) + "\n"))?,
+        Format::Text => output::print(&railcheck_report::fleet(&fleet, now))?,
+        Format::Json => output::print_json(&Listing { format: FORMAT, fleet })?,
+    }
+    Ok(Exit::Success)
+}

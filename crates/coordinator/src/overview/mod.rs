@@ -1,0 +1,54 @@
+//! The fleet as people and monitors see it.
+
+mod changes;
+mod metrics;
+mod web;
+
+use std::{sync::Arc, time::Duration};
+
+use itertools::Itertools;
+use railcheck_api::Status;
+use railcheck_model::{Fleet, Inventory, hostlist};
+use tokio::{sync::Mutex, time::Instant};
+
+pub use self::web::serve_pages;
+pub(crate) use self::{changes::Changes, metrics::count_verdict};
+use crate::registry::Registry;
+
+/// A health check may ask from every node at once, and one survey serves them all.
+const SURVEY_LASTS: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Surveyor(Mutex<Option<(Instant, Arc<Fleet>)>>);
+
+impl Surveyor {
+    pub(crate) async fn fleet(&self, registry: &Registry) -> Result<Arc<Fleet>, Status> {
+        let mut last = self.0.lock().await;
+        if let Some((_, fleet)) = last.as_ref().filter(|(at, _)| at.elapsed() < SURVEY_LASTS) {
+            return Ok(fleet.clone());
+        }
+        let (live, gone) = registry.everyone();
+        let groups =
+            off_thread(move || railcheck_report::group_nodes(&borrowed(&live), gone)).await?;
+        let fleet = Arc::new(Fleet { groups, changes: registry.changes.newest_first() });
+        Ok(last.insert((Instant::now(), fleet)).1.clone())
+    }
+}
+
+/// The inventories of those nodes of a host list that have live agents.
+pub(crate) fn inventories(registry: &Registry, nodes: &str) -> Result<Vec<Arc<Inventory>>, Status> {
+    let names = hostlist::expand(nodes)
+        .map_err(|error| Status::invalid_argument(format!("nodes: {error}")))?;
+    Ok(registry.look_up(names.iter()).into_iter().flatten().map(|it| it.inventory).collect())
+}
+
+fn borrowed(inventories: &[Arc<Inventory>]) -> Vec<&Inventory> {
+    inventories.iter().map(|it| &**it).collect_vec()
+}
+
+/// Work that grows with the fleet must not hold up heartbeats.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
+}

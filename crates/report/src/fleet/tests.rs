@@ -1,0 +1,81 @@
+use railcheck_model::{PortState, Rate};
+use serde_json::json;
+
+use super::*;
+use crate::tests::plain;
+
+/// Nodes with a management port and four InfiniBand ports.
+pub(crate) fn nodes(list: &str) -> Vec<Inventory> {
+    let device = |n| {
+        json!({"name": format!("mlx5_{n}"), "gpu": n, "ports": [{"port": 1, "link": "infiniband",
+            "state": "active", "rate_gbps": 400, "mtu": 4096, "sm_lid": 1 + n}]})
+    };
+    let interface = |name, kind, address| json!({"name": name, "kind": kind, "up": true, "mtu": 1500, "addresses": [address]});
+    let first: Inventory = serde_json::from_value(json!({
+        "format": 1, "node": "", "rdma": (0..4).map(device).collect_vec(),
+        "interfaces": [
+            interface("eno1", "ethernet", "10.0.0.1/16"),
+            interface("docker0", "bridge", "172.17.0.1/16"),
+            interface("veth12", "veth", "fe80::1/64"),
+        ],
+    }))
+    .unwrap();
+    let names = hostlist::expand(list).unwrap();
+    names.into_iter().map(|node| Inventory { node, ..first.clone() }).collect()
+}
+
+pub(crate) fn take_down(node: &mut Inventory, device: usize) {
+    let port = &mut node.rdma[device].ports[0];
+    (port.state, port.physical) = (PortState::Down, Some("Polling".into()));
+}
+
+fn survey(nodes: &[Inventory], gone: &[&str]) -> Fleet {
+    let gone = gone.iter().copied().map_into().collect();
+    Fleet { groups: group_nodes(&nodes.iter().collect_vec(), gone), changes: Vec::new() }
+}
+
+fn odd(nodes: &[Inventory]) -> String {
+    hostlist::fold(survey(nodes, &[]).odd_nodes())
+}
+
+#[test]
+fn three_odd_nodes_in_a_thousand_stand_out() {
+    let mut all = nodes("gpu[0001-1000],login[1-2]");
+    all[1000..].iter_mut().for_each(|login| login.rdma.clear());
+    let before = all[16].clone();
+    take_down(&mut all[16], 3);
+    all[41].rdma[1].ports[0].rate = Rate::from_gbps(200.0);
+    all[899].rdma.truncate(2);
+    let what = describe_change(&before, &all[16]).unwrap();
+    let mut survey = survey(&all, &["cpu7"]);
+    survey.changes.push(NodeChange { node: before.node, at_unix_seconds: 800, what, streak: 14 });
+    insta::assert_snapshot!(plain(fleet(&survey, 1000)));
+}
+
+#[test]
+fn other_names_and_better_hardware_are_not_odd() {
+    let mut all = nodes("n[1-9]");
+    all[0].rdma[0].name = "ibp24s0".into();
+    all[1].rdma[2].ports[0].rate = Rate::from_gbps(800.0);
+    let extra = railcheck_model::Device { name: "mlx5_9".into(), ..all[2].rdma[0].clone() };
+    all[2].rdma.push(extra);
+    assert_eq!(odd(&all), "");
+}
+
+#[test]
+fn many_nodes_are_odd_by_a_failure_but_not_by_their_hardware() {
+    let mut all = nodes("n[1-100]");
+    all[..30].iter_mut().for_each(|node| node.rdma.clear());
+    assert_eq!(odd(&all), "");
+    all[80..].iter_mut().for_each(|node| take_down(node, 0));
+    all[0].interfaces[0].mtu = 9000;
+    assert_eq!(odd(&all), "n[1,81-100]");
+}
+
+#[test]
+fn containers_that_come_and_go_are_no_change() {
+    let [before, mut after] = nodes("n[1-2]").try_into().unwrap();
+    after.interfaces.pop();
+    after.interfaces[1].up = false;
+    assert_eq!(describe_change(&before, &after), None);
+}
