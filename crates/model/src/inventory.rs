@@ -5,20 +5,24 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, PartitionKey, Rate, Text, spelling::words};
+use crate::{Context, PartitionKey, Rate, Text, capped::at_most, limits, spelling::words};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inventory {
     pub format: u32,
     pub node: Text,
     /// In kernel order.
+    #[serde(deserialize_with = "at_most::<{ limits::INTERFACES }, _, _>")]
     pub interfaces: Vec<Interface>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "at_most::<{ limits::ROUTES }, _, _>")]
     pub routes: Vec<Route>,
     /// In verbs order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "at_most::<{ limits::RDMA_PORTS }, _, _>")]
     pub rdma: Vec<Device>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "at_most::<{ limits::GAPS }, _, _>")]
     pub gaps: Vec<Gap>,
     #[serde(default, skip_serializing_if = "Context::is_empty")]
     pub context: Context,
@@ -46,6 +50,7 @@ pub struct Interface {
     pub speed_mbps: Option<u32>,
     /// In kernel order. Libraries that are given an interface take its first address.
     #[serde(default)]
+    #[serde(deserialize_with = "at_most::<{ limits::ADDRESSES }, _, _>")]
     pub addresses: Vec<IpNet>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arp: Option<Arp>,
@@ -106,6 +111,7 @@ pub struct Device {
     /// Why this process cannot open the device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unusable: Option<Text>,
+    #[serde(deserialize_with = "at_most::<{ limits::RDMA_PORTS }, _, _>")]
     pub ports: Vec<Port>,
 }
 
@@ -131,9 +137,11 @@ pub struct Port {
     pub interface: Option<Text>,
     /// Without empty slots.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "at_most::<{ limits::TABLE_ENTRIES }, _, _>")]
     pub pkeys: Vec<Pkey>,
     /// Without empty slots.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "at_most::<{ limits::TABLE_ENTRIES }, _, _>")]
     pub gids: Vec<Gid>,
 }
 

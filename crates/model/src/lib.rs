@@ -1,5 +1,6 @@
 //! The types that every other crate speaks in, and their validation. No IO.
 
+mod capped;
 mod context;
 mod finding;
 mod fleet;

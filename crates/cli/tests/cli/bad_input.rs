@@ -53,7 +53,10 @@ fn huge_input_is_refused_within_a_gibibyte() {
     File::create(site.path("sparse")).unwrap().set_len(4 << 30).unwrap();
     site.write("deep", "[".repeat(1 << 20));
     site.write("deep-field", format!(r#"{{"format": 1, "new": {}"#, "[".repeat(1 << 20)));
+    let devices = r#"{"name":"","ports":[]},"#.repeat(100_000);
+    site.write("wide", format!(r#"{{"format": 1, "rdma": [{devices} never read"#));
     for (line, expected) in [
+        ("plan wide", "wide: inventory 1: rdma: has too many entries; the limit is 512"),
         ("plan sparse", "larger than the limit of 512 MiB"),
         ("plan deep", "deep: "),
         ("plan deep-field", "deep-field: "),
