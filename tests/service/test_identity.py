@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 
@@ -150,3 +151,32 @@ def test_a_sites_own_ca_takes_over_without_a_restart(box, coordinator):
     waiting.wait_for("connected")
     assert ask(box, "check", "n2", "--token-file=ada")["verdict"] == "agreed"
     assert "is not a CA that" in refused(box, "certs", "n3", code=2)
+
+
+EAVESDROP = """
+import os, re, socket, time
+while not (found := re.search(r"@(railcheck/\\S+)", open("/proc/net/unix").read())):
+    time.sleep(0.05)
+os.setuid(65534)
+connection = socket.socket(socket.AF_UNIX)
+connection.connect("\\0" + found[1])
+try:
+    connection.sendall((1).to_bytes(4, "big"))
+    print(len(connection.recv(9999)))
+except ConnectionError:
+    print(0)
+"""
+
+
+def test_another_user_cannot_take_a_ranks_place_on_its_node(box):
+    def rank(node, local):
+        world = {"SIZE": 3, "RANK": node * 2 + local, "LOCAL_SIZE": 2 - node, "LOCAL_RANK": local}
+        env = {f"OMPI_COMM_WORLD_{name}": value for name, value in world.items()}
+        flags = ["--job=j", f"--node-rank={node}", f"--inventory=n{node}.json"]
+        return box.start("railcheck", "env", *flags, env=env)
+
+    serve(box, "--state-dir=state")
+    first = rank(0, 0)
+    rank(1, 0).expect(0)
+    assert box.run(sys.executable, "-c", EAVESDROP) == "0\n"
+    assert rank(0, 1).expect(0).stdout == first.expect(0).stdout != ""
