@@ -35,6 +35,7 @@ impl Decision {
 
 pub(crate) fn decide(job: &Job, with_lanes: bool) -> Decision {
     let mut decision = if job.size() == 1 { alone(job) } else { together(job, with_lanes) };
+    decision.notes = decision.notes.into_iter().map(|it| it.with_gaps(job)).collect();
     decision.notes.iter_mut().for_each(|it| it.judge(job.policy));
     decision
 }
@@ -67,11 +68,10 @@ fn alone(job: &Job) -> Decision {
 
 fn together(job: &Job, with_lanes: bool) -> Decision {
     let scope = Scope::of(job);
-    let networks = Networks::find(job, &scope);
     let survey = |scope: &Scope| {
         fabric::survey(job, scope, |it| transport::is_allowed(job.policy.transport, it))
     };
-    let fabrics = survey(&scope);
+    let (networks, fabrics) = job.both(|| Networks::find(job, &scope), || survey(&scope));
     let shared = fabrics.iter().filter(|it| !it.rails.is_empty()).collect_vec();
     let chosen = shared.first().copied();
 

@@ -2,60 +2,51 @@
 
 use std::io::{BufWriter, Write};
 
-use railcheck_model::{Code, Outcome, Plan, hostlist};
+use railcheck_checker::Violation;
+use railcheck_model::{Code, Outcome, Plan, Text};
 
 use crate::{alternative, decision::Decision, job::Job, libraries, note::Note};
 
 pub(crate) fn issue(job: &Job, mut decision: Decision) -> Outcome {
-    let alternative = alternative::find(job, &decision);
-    if let Some(plan) =
-        decision.agreed().is_some().then_some(&mut decision.plan).and_then(Option::as_mut)
-    {
-        decision.notes.extend(withhold_what_fails_the_check(job, plan));
+    let check = |plan| railcheck_checker::check(&job.nodes, job.policy, plan);
+    let (violations, (alternative, mut hash)) = job.both(
+        || decision.agreed().map(check).unwrap_or_default(),
+        || (alternative::find(job, &decision), decision.agreed().map(digest)),
+    );
+    if let Some(plan) = decision.plan.as_mut().filter(|_| !violations.is_empty()) {
+        decision.notes.extend(violations.into_iter().map(|it| withhold(job, plan, it)));
+        hash = decision.agreed().map(digest);
     }
-    let is_agreed = decision.agreed().is_some();
-    let plan = decision
-        .plan
-        .filter(|_| is_agreed)
-        .map(|plan| Plan { digest: digest(&plan).into(), ..plan });
+    let plan = decision.plan.zip(hash).map(|(plan, digest)| Plan { digest, ..plan });
     decision.notes.sort_by_key(|it| (it.severity, it.code != Code::RequirementUnmet));
     let findings = decision.notes.into_iter().map(|it| it.into_finding(job)).collect();
     Outcome { alternative, ..Outcome::new(job.policy.clone(), job.size(), findings, plan) }
 }
 
 /// A bug here must not stop a job or misdirect it, so the job runs as it would without railcheck.
-fn withhold_what_fails_the_check(job: &Job, plan: &mut Plan) -> Vec<Note> {
-    let violations = railcheck_checker::check(&job.nodes, job.policy, plan);
-    let withhold = |violation: railcheck_checker::Violation| {
-        let is_kept = |name: &str| violation.library.is_some_and(|it| !libraries::owns(it, name));
-        for node in &mut plan.nodes {
-            node.env.retain(|name, _| is_kept(name));
-            node.unset.retain(|name| is_kept(name));
-        }
-        plan.libraries.retain(|&library, _| violation.library.is_some_and(|it| it != library));
-        let node = job
-            .nodes
-            .binary_search_by(|it| hostlist::compare(&it.node, &violation.node))
-            .unwrap_or(0);
-        let what =
-            violation.library.map_or("all settings".into(), |it| format!("the settings for {it}"));
-        let message = format!(
-            "{what} failed railcheck's own check and were withheld: {} {}",
-            violation.node, violation.message
-        );
-        let remedy =
-            "report this as a bug, with `railcheck inventory --format json` from each node";
-        let mut note = Note::warning(Code::PlanWithheld, vec![node], message, remedy);
-        note.judge(job.policy);
-        note
-    };
-    violations.into_iter().map(withhold).collect()
+fn withhold(job: &Job, plan: &mut Plan, violation: Violation) -> Note {
+    let is_kept = |name: &str| violation.library.is_some_and(|it| !libraries::owns(it, name));
+    for node in &mut plan.nodes {
+        node.env.retain(|name, _| is_kept(name));
+        node.unset.retain(|name| is_kept(name));
+    }
+    plan.libraries.retain(|&library, _| violation.library.is_some_and(|it| it != library));
+    let what =
+        violation.library.map_or("all settings".into(), |it| format!("the settings for {it}"));
+    let Violation { node, message, .. } = violation;
+    let message =
+        format!("{what} failed railcheck's own check and were withheld: on {node}, {message}");
+    let remedy = "report this as a bug, with `railcheck inventory --format json` from each node";
+    let mut note =
+        Note::warning(Code::PlanWithheld, Vec::from_iter(job.index_of(&node)), message, remedy);
+    note.judge(job.policy);
+    note
 }
 
 /// Of the settings alone, so that probing a plan does not change its digest.
-fn digest(plan: &Plan) -> String {
+fn digest(plan: &Plan) -> Text {
     let mut hasher = blake3::Hasher::new();
-    let mut input = BufWriter::new(&mut hasher);
+    let mut input = BufWriter::with_capacity(1 << 16, &mut hasher);
     // Neither a hasher nor these types can fail.
     let _ = serde_json::to_writer(
         &mut input,
@@ -64,4 +55,38 @@ fn digest(plan: &Plan) -> String {
     let _ = input.flush();
     drop(input);
     hasher.finalize().to_hex()[..32].into()
+}
+
+#[cfg(test)]
+mod tests {
+    use railcheck_model::{Library, Policy, Verdict, parse_inventories};
+
+    use super::*;
+    use crate::{decision::decide, probing::Known};
+
+    #[test]
+    fn settings_that_fail_the_check_are_withheld_and_the_job_still_starts() {
+        let node = |number: u8| {
+            let eth0 = format!(r#""name": "eth0", "addresses": ["10.0.0.{number}/24"]"#);
+            let interfaces =
+                format!(r#"[{{{eth0}, "kind": "ethernet", "up": true, "mtu": 1500}}]"#);
+            format!(r#"{{"format": 1, "node": "n{number}", "interfaces": {interfaces}}}"#)
+        };
+        let nodes = parse_inventories(&(node(1) + &node(2))).unwrap();
+        let (policy, known) = (Policy::default(), Known::default());
+        let job = Job::new(nodes.iter().collect(), &policy, &known);
+        let mut decision = decide(&job, false);
+        let second = &mut decision.plan.as_mut().unwrap().nodes[1];
+        second.env.insert("NCCL_SOCKET_IFNAME".into(), "=eth9".into());
+
+        let outcome = issue(&job, decision);
+        assert_eq!(outcome.verdict, Verdict::Agreed);
+        assert_eq!(outcome.findings[0].code, Code::PlanWithheld);
+        assert_eq!(outcome.findings[0].nodes, ["n2"]);
+        let plan = outcome.plan.unwrap();
+        assert_eq!(Vec::from_iter(plan.libraries.into_keys()), [Library::Gloo]);
+        for node in plan.nodes {
+            assert_eq!(Vec::from_iter(node.env.keys()), ["GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"]);
+        }
+    }
 }

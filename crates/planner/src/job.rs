@@ -1,10 +1,12 @@
 //! The planner's input, with the nodes in a fixed order so that an index names a node.
 
-use std::{collections::BTreeSet, fmt, ops::Range};
+use std::{collections::BTreeSet, fmt, ops::Range, panic, thread};
 
 use railcheck_model::{Inventory, Library, Policy, hostlist};
 
 use crate::{ip::Routes, libraries, probing::Known};
+
+const NODES_WORTH_A_THREAD: usize = 256;
 
 pub(crate) struct Job<'a> {
     pub(crate) nodes: Vec<&'a Inventory>,
@@ -49,6 +51,10 @@ impl<'a> Job<'a> {
         &self.nodes[node].node
     }
 
+    pub(crate) fn index_of(&self, name: &str) -> Option<usize> {
+        self.nodes.binary_search_by(|it| hostlist::compare(&it.node, name)).ok()
+    }
+
     pub(crate) fn is_majority(&self, count: usize) -> bool {
         count * 2 > self.size()
     }
@@ -60,6 +66,21 @@ impl<'a> Job<'a> {
     /// Whether `--lib` names the library, rather than it being assumed or found.
     pub(crate) fn names(&self, library: Library) -> bool {
         self.policy.libs.contains(&library)
+    }
+
+    /// Does two things, side by side if the job is large enough to repay a thread.
+    pub(crate) fn both<A: Send, B>(
+        &self,
+        first: impl FnOnce() -> A + Send,
+        second: impl FnOnce() -> B,
+    ) -> (A, B) {
+        if self.size() < NODES_WORTH_A_THREAD {
+            return (first(), second());
+        }
+        thread::scope(|scope| {
+            let (first, second) = (scope.spawn(first), second());
+            (first.join().unwrap_or_else(|it| panic::resume_unwind(it)), second)
+        })
     }
 
     pub(crate) fn who(&self, nodes: &[usize]) -> Who {

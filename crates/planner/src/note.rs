@@ -99,6 +99,21 @@ impl Note {
         self.seen(job, job.all().map(|node| (node, describe(node))))
     }
 
+    /// What seems to be missing from a node may only have been unreadable.
+    pub(crate) fn with_gaps(self, job: &Job) -> Self {
+        let is_about_absence = matches!(
+            self.code,
+            Code::NoCommonNetwork | Code::MixedFabric | Code::RailMissing | Code::GidUnusable
+        );
+        let nodes = self.nodes.iter().filter(|_| is_about_absence);
+        let gaps =
+            nodes.flat_map(|&node| job.nodes[node].gaps.iter().take(2).map(move |it| (node, it)));
+        let rows = gaps
+            .map(|(node, it)| (node, format!("could not read {}: {}", it.what, it.why)))
+            .collect_vec();
+        self.seen(job, rows)
+    }
+
     pub(crate) fn extend_remedy(&mut self, more: &str) {
         self.remedy.get_or_insert_default().push_str(more);
     }

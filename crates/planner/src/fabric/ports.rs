@@ -45,6 +45,11 @@ pub(crate) struct Member<'a> {
     /// Its place among the ports beside the same GPU, working or not.
     pub(super) seat: u16,
     pub(super) fault: Option<Fault>,
+    /// Copies of what every step reads, since reaching into the inventories misses the cache.
+    gpu: Option<u16>,
+    rate: Option<Rate>,
+    mtu: Option<u32>,
+    gid_index: Option<u16>,
 }
 
 impl<'a> Member<'a> {
@@ -53,7 +58,7 @@ impl<'a> Member<'a> {
     }
 
     pub(crate) fn gid_index(&self) -> Option<u16> {
-        self.gid.map(|(gid, ..)| gid.index)
+        self.gid_index
     }
 
     pub(crate) fn address(&self) -> Option<&IpNet> {
@@ -61,15 +66,28 @@ impl<'a> Member<'a> {
     }
 
     pub(crate) fn rate(&self) -> Rate {
-        let of_interface = || Some(Rate { mbps: self.gid?.1.speed_mbps? });
-        self.port.rate.or_else(of_interface).unwrap_or_default()
+        self.rate.unwrap_or_default()
     }
 
-    /// The active MTU. RoCE's follows from its interface's, less 96 bytes of headers.
+    /// The active MTU.
     pub(crate) fn mtu(&self) -> Option<u32> {
-        let of_interface =
-            || Some(1 << self.gid?.1.mtu.saturating_sub(96).clamp(256, 4096).ilog2());
-        self.port.mtu.or_else(of_interface)
+        self.mtu
+    }
+
+    pub(super) fn gpu(&self) -> Option<u16> {
+        self.gpu
+    }
+
+    /// Where the port does not say, its rate is its interface's, and so is its MTU, less 96 bytes
+    /// of headers.
+    pub(super) fn use_gid(&mut self, gid: &'a Gid, index: u16, home: Attachment<'a>) {
+        let interface = home.interface;
+        self.gid = Some((gid, interface, home.address));
+        self.gid_index = Some(index);
+        self.rate = self.rate.or_else(|| Some(Rate { mbps: interface.speed_mbps? }));
+        self.mtu = self
+            .mtu
+            .or_else(|| Some(1 << interface.mtu.saturating_sub(96).clamp(256, 4096).ilog2()));
     }
 
     /// The IP address that rdma_cm would reach this port by.
@@ -83,7 +101,7 @@ impl<'a> Member<'a> {
     }
 
     pub(super) fn position(&self) -> (Option<u16>, u16) {
-        (self.device.gpu, self.seat)
+        (self.gpu, self.seat)
     }
 }
 
@@ -106,8 +124,7 @@ impl<'a> Ports<'a> {
                     && scope.allows_port(node, device, port)
                 {
                     let seat =
-                        members[start..].iter().filter(|it| it.device.gpu == device.gpu).count()
-                            as u16;
+                        members[start..].iter().filter(|it| it.gpu == device.gpu).count() as u16;
                     let fault = fault(job, node, device, port);
                     members.push(Member {
                         device,
@@ -118,6 +135,10 @@ impl<'a> Ports<'a> {
                         order,
                         seat,
                         fault,
+                        gpu: device.gpu,
+                        rate: port.rate,
+                        mtu: port.mtu,
+                        gid_index: None,
                     });
                 }
             }

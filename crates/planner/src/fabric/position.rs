@@ -16,17 +16,17 @@ pub(crate) enum Enumeration {
 fn order(rails: &[Rail], node: usize, enumeration: Enumeration) -> Vec<usize> {
     let key = |&at: &usize| {
         let member = &rails[at][node];
-        let pci = member.device.pci.as_ref().filter(|_| matches!(enumeration, Enumeration::Pci));
-        (member.device.gpu.unwrap_or(0), pci, member.order)
+        let pci = matches!(enumeration, Enumeration::Pci).then(|| &member.device.pci);
+        (member.gpu().unwrap_or(0), pci, member.order)
     };
-    (0..rails.len()).sorted_by_key(key).collect()
+    (0..rails.len()).sorted_unstable_by_key(key).collect()
 }
 
 /// GPUs can be compared only if every node knows them.
 fn gpu_reader(rails: &[Rail]) -> impl Fn(&Member) -> Option<u16> + use<> {
     let nodes = rails.first().map_or(0, |rail| rail.len());
-    let is_known = (0..nodes).all(|node| rails.iter().any(|rail| rail[node].device.gpu.is_some()));
-    move |member| member.device.gpu.filter(|_| is_known)
+    let is_known = (0..nodes).all(|node| rails.iter().any(|rail| rail[node].gpu().is_some()));
+    move |member| member.gpu().filter(|_| is_known)
 }
 
 /// The nodes that hold isolated networks at other positions than the rest, and the order that shows it.

@@ -43,6 +43,7 @@ pub(super) fn home<'a>(node: &'a Inventory, gid: &Gid) -> Option<(&'a Interface,
 struct Choice<'a> {
     member: usize,
     gid: &'a Gid,
+    index: u16,
     is_asked_for: bool,
 }
 
@@ -133,7 +134,12 @@ fn label_with<'a>(
                 .filter(|(it, _)| scope.allows_gid(&it.name, gid.address()))
             {
                 attachments.push(Attachment { node, interface, address: *address });
-                choices.push(Choice { member: at, gid, is_asked_for: asked_for[at] == Some(gid) });
+                choices.push(Choice {
+                    member: at,
+                    gid,
+                    index: gid.index,
+                    is_asked_for: asked_for[at] == Some(gid),
+                });
             }
         }
     }
@@ -149,7 +155,7 @@ fn label_with<'a>(
         let asked_for = choices().filter(|it| it.is_asked_for).count();
         (
             Reverse((group.nodes, asked_for * 2 > ports, ports)),
-            choices().map(|it| usize::from(it.gid.index)).sum::<usize>(),
+            choices().map(|it| usize::from(it.index)).sum::<usize>(),
         )
     });
 
@@ -157,13 +163,13 @@ fn label_with<'a>(
     let mut settle = |candidates: &[usize], network: Option<u32>| {
         let by_port = candidates.chunk_by(|&a, &b| choices[a].member == choices[b].member);
         let best = by_port.filter_map(|own| {
-            own.iter().copied().min_by_key(|&it| (!choices[it].is_asked_for, choices[it].gid.index))
+            own.iter().copied().min_by_key(|&it| (!choices[it].is_asked_for, choices[it].index))
         });
         let mut bandwidth = 0;
         for (choice, attachment) in best.map(|it| (&choices[it], attachments[it])) {
             let member = &mut members[choice.member];
             if member.gid.is_none() {
-                member.gid = Some((choice.gid, attachment.interface, attachment.address));
+                member.use_gid(choice.gid, choice.index, attachment);
                 member.network = network;
                 bandwidth += u64::from(member.rate().mbps.max(1));
             }

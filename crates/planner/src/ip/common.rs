@@ -230,10 +230,10 @@ fn diverted_by<'a>(
     from: &Attachment<'a>,
     peers: &[(u128, usize)],
 ) -> Option<&'a str> {
-    if is_ipv6_link_local(from.ip()) {
+    let within = Span(peers.first()?.0, peers.last()?.0);
+    if is_ipv6_link_local(from.ip()) || job.routes.is_direct(from, within) {
         return None;
     }
-    let within = Span(peers.first()?.0, peers.last()?.0);
     let holds_a_peer = |span: Span| {
         let rest = &peers[peers.partition_point(|it| it.0 < span.0)..];
         rest.iter().take_while(|it| it.0 <= span.1).any(|it| it.1 != from.node)

@@ -104,15 +104,19 @@ impl<'a> Search<'_, 'a> {
     fn routed(&self, sorted: &[Point], subnets: &[Group]) -> Vec<Group> {
         let anchors = (0..ANCHOR_NODES).map(|it| it * (self.job.size() - 1) / (ANCHOR_NODES - 1));
         let mut groups: Vec<Group> = Vec::new();
+        let mut closed: Vec<&Group> = Vec::new();
         for anchor in anchors.dedup().flat_map(|node| self.of_node(node)) {
-            let is_settled = groups.iter().any(|group| {
-                self.job.is_majority(group.nodes) && group.members.binary_search(&anchor).is_ok()
-            });
+            let holds_anchor = |it: &&Group| it.members.binary_search(&anchor).is_ok();
+            let wide = groups.iter().filter(|it| self.job.is_majority(it.nodes));
+            let is_settled = wide.chain(closed.iter().copied()).any(|it| holds_anchor(&it));
             let point = (number(self.attachments[anchor].ip()), anchor);
-            if is_settled
-                || sorted.binary_search(&point).is_err()
-                || self.is_confined(anchor, subnets)
-            {
+            if is_settled || sorted.binary_search(&point).is_err() {
+                continue;
+            }
+            // A subnet that joins every node cannot grow if one member has no route beyond it.
+            let whole = subnets.iter().filter(|it| it.nodes == self.job.size()).find(holds_anchor);
+            if let Some(subnet) = whole.filter(|_| self.is_confined(anchor)) {
+                closed.push(subnet);
                 continue;
             }
             let mut members = self.around(anchor, sorted);
@@ -125,12 +129,8 @@ impl<'a> Search<'_, 'a> {
         groups
     }
 
-    /// Whether the anchor has no route beyond a subnet that already joins every node.
-    fn is_confined(&self, anchor: usize, subnets: &[Group]) -> bool {
-        self.stretches(anchor, Span::EVERYTHING, true).all(|it| self.subnet(anchor).holds(it))
-            && subnets
-                .iter()
-                .any(|it| it.nodes == self.job.size() && it.members.binary_search(&anchor).is_ok())
+    fn is_confined(&self, member: usize) -> bool {
+        self.stretches(member, Span::EVERYTHING, true).all(|it| self.subnet(member).holds(it))
     }
 
     fn of_node(&self, node: usize) -> Range<usize> {

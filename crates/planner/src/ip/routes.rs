@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, net::IpAddr};
 
 use ipnet::IpNet;
+use itertools::Itertools;
 use railcheck_model::{Inventory, Text};
 use smallvec::SmallVec;
 
@@ -50,6 +51,7 @@ struct Entry<'a> {
     from: Option<&'a IpNet>,
     metric: u32,
     is_ipv4: bool,
+    is_default: bool,
 }
 
 /// Every node's routes, listed and implied, side by side. Lookups are many, and chasing pointers
@@ -57,17 +59,20 @@ struct Entry<'a> {
 pub(crate) struct Routes<'a> {
     entries: Vec<Entry<'a>>,
     starts: Vec<usize>,
+    /// For each node, whether no route by one interface reaches into a subnet of another.
+    is_plain: Vec<bool>,
 }
 
 impl<'a> Routes<'a> {
     pub(crate) fn of(nodes: &[&'a Inventory]) -> Self {
-        let (mut entries, mut starts) = (Vec::new(), vec![0]);
+        let (mut entries, mut starts, mut is_plain) = (Vec::new(), vec![0], Vec::new());
         let entry = |to: &IpNet, interface, from, metric| Entry {
             to: Span::of(to),
             interface,
             from,
             metric,
             is_ipv4: to.addr().is_ipv4(),
+            is_default: to.prefix_len() == 0,
         };
         for node in nodes {
             let start = entries.len();
@@ -92,9 +97,15 @@ impl<'a> Routes<'a> {
                     }
                 }
             }
+            is_plain.push(are_plain(&entries[start..]));
             starts.push(entries.len());
         }
-        Self { entries, starts }
+        Self { entries, starts, is_plain }
+    }
+
+    /// Whether all of `within` is certain to leave by the attachment's own interface.
+    pub(super) fn is_direct(&self, from: &Attachment, within: Span) -> bool {
+        self.is_plain[from.node] && Span::of(&from.address).holds(within)
     }
 
     /// The routes that bear on `within`, as seen from one address. Source rules apply to RoCE,
@@ -112,6 +123,13 @@ impl<'a> Routes<'a> {
         entries.retain(|main| main.from.is_some() || !ruled.iter().any(|it| it.to.holds(main.to)));
         Table { own: &from.interface.name, entries }
     }
+}
+
+/// A shortcut for the usual host, so a long table need not qualify.
+fn are_plain(entries: &[Entry]) -> bool {
+    let is_rival = |(a, b): (&Entry, &Entry)| a.to.overlaps(b.to) && a.interface != b.interface;
+    let specific = entries.iter().filter(|it| !it.is_default);
+    entries.len() <= 64 && !specific.tuple_combinations().any(is_rival)
 }
 
 type Entries<'a> = SmallVec<[Entry<'a>; 4]>;
@@ -133,6 +151,7 @@ impl<'a> Table<'a> {
             from: None,
             metric: 0,
             is_ipv4: subnet.addr().is_ipv4(),
+            is_default: false,
         });
         self
     }

@@ -230,7 +230,7 @@ impl Trial<'_> {
                     Some(_) => continue,
                     None => "came into the plan after the last pass".into(),
                 };
-                let node = job.nodes.binary_search_by(|it| hostlist::compare(&it.node, &end.node));
+                let node = job.index_of(&end.node);
                 rows.extend(node.map(|node| (node, format!("{} {what}", describe(&end.endpoint)))));
             }
         }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use railcheck_model::{Code, Text, hostlist};
+use railcheck_model::{Code, Text};
 
 use crate::{ip::Attachment, job::Job, note::Note};
 
@@ -74,12 +74,9 @@ impl Known {
     /// The findings about interfaces, and those about RDMA ports.
     pub(crate) fn notes(&self, job: &Job) -> (Vec<Note>, Vec<Note>) {
         let note = |(&(is_rdma, trouble), rows): (&(bool, Trouble), &Vec<(Text, String)>)| {
-            let index = |name: &Text| {
-                job.nodes.binary_search_by(|it| hostlist::compare(&it.node, name)).ok()
-            };
             let rows = rows
                 .iter()
-                .filter_map(|(name, text)| Some((index(name)?, text.clone())))
+                .filter_map(|(name, text)| Some((job.index_of(name)?, text.clone())))
                 .collect_vec();
             (!rows.is_empty()).then(|| (is_rdma, trouble.note(job, is_rdma, rows)))
         };
