@@ -1,8 +1,14 @@
-.PHONY: build demo lint test test-pages test-rdma
+.PHONY: bench build demo lint test test-pages test-rdma
 
 build:
 	scripts/install build
 	cargo build --locked -p railcheck
+
+bench:
+	scripts/install build
+	scripts/install bench
+	cargo build --locked --release -p railcheck -p railcheck-bench
+	scripts/bench $(ONLY)
 
 demo: build
 	scripts/demo
@@ -13,6 +19,7 @@ lint:
 
 test: build
 	scripts/install test
+	cargo build --locked --workspace
 	cargo test --locked --workspace
 	scripts/system-tests --ignore tests/rdma --ignore tests/pages
 

@@ -1,18 +1,20 @@
-//! The load behind `make bench`. Each command prints its figures as one line of JSON.
+//! The load behind `make bench`. Each command prints one line of JSON.
 
 mod cluster;
+mod load;
 
-use std::{
-    io::{BufWriter, stdout},
-    time::Instant,
-};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use railcheck_model::Policy;
-use serde_json::json;
+use railcheck_model::{Outcome, Policy};
+use serde_json::{Value, json};
 
-use crate::cluster::Shape;
+use crate::{cluster::Shape, load::Target};
+
+/// The product's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Command {
@@ -20,22 +22,59 @@ enum Command {
     Inventories { nodes: u32, shape: Shape },
     /// Time the planner on inventories that are already in memory.
     Planner { nodes: u32, shape: Shape },
+    /// Time rounds of nodes that are already connected.
+    Rounds {
+        nodes: u32,
+        repeats: u32,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Be this many agents.
+    Fleet {
+        nodes: u32,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Check 8 nodes of a fleet, again and again.
+    Checks {
+        #[arg(value_parser = clap::value_parser!(u32).range(8..))]
+        fleet: u32,
+        connections: u32,
+        calls: u32,
+        #[command(flatten)]
+        target: Target,
+    },
 }
 
-fn main() -> Result<()> {
-    match Command::parse() {
+#[tokio::main]
+async fn main() -> Result<()> {
+    let figures = match Command::parse() {
         Command::Inventories { nodes, shape } => {
-            serde_json::to_writer(BufWriter::new(stdout().lock()), &cluster::nodes(nodes, shape)?)?;
+            println!("{}", serde_json::to_string(&cluster::nodes(nodes, shape)?)?);
+            return Ok(());
         }
-        Command::Planner { nodes, shape } => {
-            let nodes = cluster::nodes(nodes, shape)?;
-            let started = Instant::now();
-            let outcome =
-                railcheck_planner::plan(&nodes.iter().collect::<Vec<_>>(), &Policy::default());
-            let seconds = started.elapsed().as_secs_f64();
-            let plan = outcome.plan.context("the plan was refused")?;
-            println!("{}", json!({"seconds": seconds, "rails": plan.nodes[0].rails.len()}));
+        Command::Planner { nodes, shape } => planner(nodes, shape)?,
+        Command::Rounds { nodes, repeats, target } => load::rounds(&target, nodes, repeats).await?,
+        Command::Fleet { nodes, target } => load::fleet(&target, nodes).await?,
+        Command::Checks { fleet, connections, calls, target } => {
+            load::checks(&target, fleet, connections, calls).await?
         }
-    }
+    };
+    println!("{figures}");
     Ok(())
+}
+
+fn planner(nodes: u32, shape: Shape) -> Result<Value> {
+    let nodes = cluster::nodes(nodes, shape)?.leak();
+    let started = Instant::now();
+    let outcome = railcheck_planner::plan(&Vec::from_iter(&*nodes), &Policy::default());
+    let seconds = started.elapsed().as_secs_f64();
+    Ok(json!({"seconds": seconds, "bytes_to_a_node": bytes_to_a_node(outcome)?}))
+}
+
+/// The size of one node's copy of the verdict, as JSON.
+fn bytes_to_a_node(outcome: Outcome) -> Result<usize> {
+    let (shared, nodes) = outcome.split();
+    let own = nodes.first().context("the plan was refused")?;
+    Ok(serde_json::to_vec(&(shared, own))?.len())
 }

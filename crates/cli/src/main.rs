@@ -67,6 +67,10 @@ enum Command {
     Manuals(commands::manuals::Args),
 }
 
+/// A large job is millions of small allocations, at which glibc's allocator is slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let result =
         job::host::take_over().unwrap_or_else(|| dispatch(config::parse::<Cli>()?.command));

@@ -1,0 +1,42 @@
+"""Measures what docs/performance.md reports: `make bench`, or `make bench ONLY="plan idle"`.
+
+Everything runs on namespace hosts, which have no route out.
+"""
+
+import resource
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from bench import fleet, planning, small_job
+from bench.measure import PROGRAMS
+from harness.cluster import Cluster
+
+BENCHMARKS: dict[str, Callable[[Cluster], None]] = {
+    "run": small_job.run_on_eight_hosts,
+    "round": small_job.round_of_connected_nodes,
+    "fleet": fleet.in_plain_text,
+    "tls": fleet.with_tls,
+    "idle": fleet.idle_agent,
+    "plan": planning.saved_inventories,
+    "planner": planning.in_memory,
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - BENCHMARKS.keys():
+        sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    for name in names or BENCHMARKS:
+        print(f"{name}:", flush=True)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            closing(Cluster(Path(folder), PROGRAMS)) as cluster,
+        ):
+            BENCHMARKS[name](cluster)
+
+
+main(sys.argv[1:])

@@ -1,0 +1,65 @@
+"""What one job waits for, beside what PyTorch's own rendezvous takes."""
+
+import fcntl
+import json
+import time
+from collections.abc import Callable, Sequence
+
+from bench.measure import PEERS, REPEATS, load, report, spread
+from harness import downloads
+from harness.cluster import Cluster, Host
+from harness.daemons import PORT
+from harness.process import Word, expect_all
+from harness.workloads import wrapped
+
+HOSTS = 8
+NODES = 1024
+
+
+def together(hosts: Sequence[Host], command: Callable[[Host], Sequence[Word]]) -> float:
+    """Each command prints `ready`, waits for the gate's lock, works, and prints the time."""
+    with (hosts[0].folder.parent / "gate").open("w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        processes = [host.start(*command(host)) for host in hosts]
+        for process in processes:
+            process.wait_for("ready", timeout=300)
+        opened = time.time()
+    return max(float(process.stdout.split()[-1]) for process in expect_all(processes)) - opened
+
+
+def run_on_eight_hosts(cluster: Cluster) -> None:
+    network = cluster.add_network("lan")
+    hosts = [cluster.add_host(f"n{number}", own_address=None) for number in range(HOSTS)]
+    for number, host in enumerate(hosts, start=1):
+        host.attach(network, "eth0", f"10.1.0.{number}/24")
+        host.add_docker0()
+
+    gated = ["sh", "-ec", 'echo ready; flock -s ../gate true; "$@"; date +%s.%N', "sh"]
+    ours = [
+        together(hosts, lambda host: [*gated, *wrapped(hosts, host), "true"])
+        for _ in range(2 * REPEATS + 1)
+    ]
+    assert all(
+        "probed" in log.read_text()
+        for log in hosts[0].folder.glob("*-sh.err")
+        if log.stat().st_size
+    )
+    report(f"railcheck run -- true, {HOSTS} hosts, with probes", spread(ours))
+
+    c10d: list[Word] = [downloads.torch() / "python", PEERS / "c10d.py", hosts[0].name, HOSTS]
+    report(
+        "  torchrun's c10d rendezvous alone",
+        spread(together(hosts, lambda _: c10d) for _ in range(3)),
+    )
+
+
+def round_of_connected_nodes(cluster: Cluster) -> None:
+    host = cluster.add_host("head")
+    host.start("railcheck", "coordinator", "--state-dir=state")
+    host.wait_for_port(PORT)
+    report(
+        f"{NODES} connected nodes publish and get their plans",
+        spread(load(host, "rounds", NODES, 2 * REPEATS + 1)["seconds"]),
+    )
+    peer = host.run(downloads.torch() / "python", PEERS / "tcp_store.py", NODES, REPEATS)
+    report("  TCPStore gathering 4 KiB records", spread(json.loads(peer)))
