@@ -14,6 +14,8 @@ pub mod stored;
 pub mod tls;
 
 pub use address::{Address, BadAddress, DEFAULT_PORT, rendezvous_ports};
+#[cfg(feature = "fuzz")]
+pub use convert::fuzz;
 pub use dial::{Dial, Io, Tcp};
 pub use tonic::{Code as StatusCode, Status, async_trait};
 

@@ -58,6 +58,12 @@ pub fn discover(node: &str, scope: &Scope) -> Inventory {
     }
 }
 
+#[cfg(feature = "fuzz")]
+pub fn fuzz(bytes: &[u8]) {
+    context::fuzz(bytes);
+    rdma::fuzz(&String::from_utf8_lossy(bytes));
+}
+
 #[cfg(test)]
 mod tests {
     use railcheck_model::InterfaceKind;

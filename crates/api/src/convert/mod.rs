@@ -124,3 +124,20 @@ macro_rules! present {
 }
 
 use {empty_if_absent, present, same_fields, same_words};
+
+/// Whatever is accepted from the wire is written in a form that reads the same.
+#[cfg(feature = "fuzz")]
+pub fn fuzz(bytes: &[u8]) {
+    use crate::{history, pb, protocol};
+    fn reads_back<T: Wire<W> + PartialEq, W: prost::Message + Default>(bytes: &[u8]) {
+        if let Ok(Ok(value)) = W::decode(bytes).map(T::read) {
+            assert!(T::read(value.write()).is_ok_and(|again| again == value));
+        }
+    }
+    reads_back::<protocol::Check, pb::CheckRequest>(bytes);
+    reads_back::<protocol::FromMember, pb::JoinRequest>(bytes);
+    reads_back::<protocol::FromAgent, pb::AttendRequest>(bytes);
+    reads_back::<Option<protocol::ToMember>, pb::JoinResponse>(bytes);
+    reads_back::<Option<protocol::ToAgent>, pb::AttendResponse>(bytes);
+    reads_back::<history::RoundQuery, pb::GetRoundRequest>(bytes);
+}

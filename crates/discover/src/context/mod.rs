@@ -60,3 +60,11 @@ impl Pending {
         }
     }
 }
+
+#[cfg(feature = "fuzz")]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    libraries::fuzz(bytes);
+    loader::fuzz(bytes);
+    program::named_interpreter(bytes);
+    python::sees_the_system(&String::from_utf8_lossy(bytes));
+}

@@ -68,11 +68,15 @@ impl Program {
 fn interpreter(script: &Path, job: &Job) -> Option<PathBuf> {
     let mut top = Vec::new();
     File::open(script).ok()?.take(1024).read_to_end(&mut top).ok()?;
+    job.program(&named_interpreter(&top)?)
+}
+
+pub(super) fn named_interpreter(top: &[u8]) -> Option<PathBuf> {
     let top = String::from_utf8_lossy(top.strip_prefix(b"#!")?);
     // Where the path is too long for the first line, pip puts a shell's `exec` on the second.
     let lines = top.lines().take(2).enumerate();
     let lines = lines.filter(|(at, line)| *at == 0 || line.starts_with("'''exec'"));
     let words = lines.flat_map(|(_, line)| line.split_whitespace());
     let mut words = words.map(|word| Path::new(word.trim_matches(['"', '\''])));
-    job.program(words.find(|word| Python::is_interpreter(word))?)
+    words.find(|word| Python::is_interpreter(word)).map(PathBuf::from)
 }

@@ -70,7 +70,7 @@ fn release(interpreter: &Path, prefix: &Path) -> Option<Text> {
         .or_else(|| names(prefix.join("lib")).ok()?.into_iter().rfind(is_release))
 }
 
-fn sees_the_system(venv_settings: &str) -> bool {
+pub(super) fn sees_the_system(venv_settings: &str) -> bool {
     venv_settings.lines().filter_map(|line| line.split_once('=')).any(|(key, value)| {
         key.trim() == "include-system-site-packages" && value.trim().eq_ignore_ascii_case("true")
     })

@@ -136,3 +136,9 @@ pub(crate) fn port_states(sys: &Path) -> Vec<(PathBuf, Option<Text>)> {
     let files = ports.flat_map(|port| ["state", "rate", "lid", "sm_lid"].map(|it| port.join(it)));
     files.map(|file| (file.clone(), sysfs::text(file).ok())).collect()
 }
+
+#[cfg(feature = "fuzz")]
+pub(crate) fn fuzz(text: &str) {
+    port::fuzz(text);
+    pci::is_pci_address(text);
+}

@@ -70,6 +70,6 @@ fn name(folder: &Path) -> Text {
 }
 
 /// As in `0000:18:00.0`.
-fn is_pci_address(name: &str) -> bool {
+pub(super) fn is_pci_address(name: &str) -> bool {
     name.chars().filter(|c| !c.is_ascii_hexdigit()).eq("::.".chars())
 }

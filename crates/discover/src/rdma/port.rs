@@ -129,3 +129,8 @@ fn gid(port: &Path, slot: &Path, index: u16, link: Link) -> io::Result<Option<Gi
     };
     Ok(Some(Gid { index, gid, kind, interface: attribute("ndevs") }))
 }
+
+#[cfg(feature = "fuzz")]
+pub(super) fn fuzz(text: &str) {
+    let _ = (state(text), link_layer(text), rate(text), hexadecimal(text), leading_number(text));
+}

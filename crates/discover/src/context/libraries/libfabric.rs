@@ -19,7 +19,7 @@ pub(super) fn read(search: &Search, is_behind_mpi: bool, gaps: &mut Gaps) -> Opt
     Some(Libfabric { version: version::alone(&library.constants(), 1..=9), providers })
 }
 
-fn providers(listing: &str) -> Vec<Text> {
+pub(super) fn providers(listing: &str) -> Vec<Text> {
     let names = listing.lines().filter_map(|line| line.strip_suffix(':'));
     names.filter(|name| !name.starts_with("ofi_hook")).map(Text::from).collect()
 }

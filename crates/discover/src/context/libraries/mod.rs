@@ -48,3 +48,15 @@ fn nvshmem(search: &Search) -> Option<Release> {
     let library = search.library("libnvshmem_host.so.3", is_used)?;
     Some(Release { version: version::by_name(&library) })
 }
+
+#[cfg(feature = "fuzz")]
+pub(super) fn fuzz(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    for parse in [conf::nccl, conf::ucx, conf::openmpi] {
+        parse(&text, &mut |_| ());
+    }
+    let _ = (ucx::first_version(&text), ucx::transports(&text), libfabric::providers(&text));
+    let _ = (mpi::admits(&text, "ucx"), super::loader::stem(&text));
+    version::after(bytes, "v ");
+    version::alone(bytes, 1..=9);
+}

@@ -57,7 +57,7 @@ fn component_folder(library: &Path) -> Option<PathBuf> {
 }
 
 /// A choice is a list of components to use, or after `^` of those not to.
-fn admits(choice: &str, component: &str) -> bool {
+pub(super) fn admits(choice: &str, component: &str) -> bool {
     choice.trim_start_matches('^').split(',').any(|it| it.trim() == component)
         != choice.starts_with('^')
 }

@@ -42,7 +42,7 @@ pub(super) fn read(search: &Search, under_intel_mpi: bool, gaps: &mut Gaps) -> O
 }
 
 /// Each generation words the first line of `ucx_info -v` differently.
-fn first_version(text: &str) -> Option<Version> {
+pub(super) fn first_version(text: &str) -> Option<Version> {
     text.lines().next()?.split([' ', '=']).find_map(|word| word.parse().ok())
 }
 
@@ -52,7 +52,7 @@ fn has_verbs(library: &Path) -> bool {
     modules.iter().any(|name| stem(name) == "libuct_ib" && name.contains(".so"))
 }
 
-fn transports(listing: &str) -> Vec<Text> {
+pub(super) fn transports(listing: &str) -> Vec<Text> {
     let named = listing.lines().filter_map(|line| line.split_once("Transport:"));
     named.map(|(_, name)| name.trim().into()).unique().collect()
 }

@@ -104,3 +104,8 @@ pub(super) fn stem(name: &str) -> &str {
         _ => bare,
     }
 }
+
+#[cfg(feature = "fuzz")]
+pub(super) fn fuzz(bytes: &[u8]) {
+    cache::lookup(bytes, "a").count();
+}

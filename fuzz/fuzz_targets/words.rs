@@ -1,0 +1,29 @@
+//! The small notations of flags and files. What is read is written in a form that reads the same.
+
+#![no_main]
+
+use std::{fmt::Debug, str::FromStr};
+
+use railcheck_api::Address;
+use railcheck_model::{Deny, Library, PartitionKey, Selector, Version, variables};
+
+fn reads_back<T: FromStr<Err: Debug> + ToString>(text: &str) {
+    if let Ok(written) = text.parse::<T>().map(|value| value.to_string()) {
+        assert_eq!(written.parse::<T>().unwrap().to_string(), written);
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    reads_back::<Address>(text);
+    reads_back::<Deny>(text);
+    reads_back::<Library>(text);
+    reads_back::<PartitionKey>(text);
+    reads_back::<Selector>(text);
+    reads_back::<Version>(text);
+    let _ = railcheck_coordinator::parse_tokens(text);
+    let _ = railcheck_api::munge::user_in(text);
+    // No value that a plan may give can start another line of a TaskProlog's output.
+    assert!(
+        !text.contains('\n') || variables::settable().all(|it| variables::check(it, text).is_err())
+    );
+});
