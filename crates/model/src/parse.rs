@@ -76,9 +76,9 @@ fn describe(error: &serde_path_to_error::Error<serde_json::Error>, first: usize)
         Some(serde_path_to_error::Segment::Seq { index }) => {
             (*index, path.split_once('.').map_or("", |(_, field)| field))
         }
-        Some(_) => (0, path.as_str()),
-        None if error.inner().is_data() => (0, ""),
-        None => return ParseError::NotJson(cause),
+        Some(serde_path_to_error::Segment::Map { .. }) => (0, path.as_str()),
+        _ if error.inner().is_data() => (0, ""),
+        _ => return ParseError::NotJson(cause),
     };
     let field = if field.is_empty() { "top level" } else { field };
     ParseError::Invalid {
@@ -128,6 +128,7 @@ mod tests {
         assert!(error(r#"{"format": 1}"#).contains("missing field `node`"));
         assert!(error(&node("a b", "")).starts_with("inventory 1: node: \"a b\" holds ' '"));
         assert!(error("hello").starts_with("is not an inventory: expected value at line 1"));
+        assert!(error(r#"{"format": 1,}"#).starts_with("is not an inventory: trailing comma"));
         assert_eq!(error(" \n"), "holds no inventory");
     }
 
