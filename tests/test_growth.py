@@ -28,7 +28,7 @@ def test_a_node_costs_as_much_in_a_large_job_as_in_a_small_one(shape):
     # From 400 nodes on, a faulty cluster has every kind of fault.
     small, middle, large = (instructions(nodes, shape) for nodes in (400, 800, 1600))
     early, late = (middle - small) / 400, (large - middle) / 800
-    # Sorting adds about 1%. One step of 100 instructions for each pair of nodes would add 4%.
+    # Sorting adds under 1%. One step of 200 instructions for each pair of nodes would add 5%.
     assert late / early < 1.03
 
 
