@@ -18,10 +18,10 @@ BENCHMARKS: dict[str, Callable[[Cluster], None]] = {
     "run": small_job.run_on_eight_hosts,
     "round": small_job.round_of_connected_nodes,
     "fleet": fleet.in_plain_text,
-    "tls": fleet.with_tls,
     "idle": fleet.idle_agent,
     "plan": planning.saved_inventories,
     "planner": planning.in_memory,
+    "tls": fleet.with_tls,
 }
 
 
