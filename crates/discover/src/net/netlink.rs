@@ -43,7 +43,10 @@ pub(super) fn addresses() -> io::Result<Dump<AddressMessage>> {
 pub(super) fn routes(family: AddressFamily) -> io::Result<Dump<RouteMessage>> {
     let mut request = RouteMessage::default();
     request.header.address_family = family;
-    dump(&RouteNetlinkMessage::GetRoute(request), RouteMessage::parse)
+    let mut dump = dump(&RouteNetlinkMessage::GetRoute(request), RouteMessage::parse)?;
+    // A kernel that lacks the family, as under ipv6.disable=1, answers with all the others.
+    dump.items.retain(|route| route.header.address_family == family);
+    Ok(dump)
 }
 
 pub(super) fn rules() -> io::Result<Dump<RuleMessage>> {
@@ -124,4 +127,15 @@ fn receive<T>(socket: &Socket, parse: Parser<T>) -> io::Result<Dump<T>> {
         }
     }
     Ok(Dump { incomplete: true, ..dump })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_family_that_the_kernel_cannot_route_has_no_routes() {
+        assert!(!routes(AddressFamily::Inet).unwrap().items.is_empty());
+        assert_eq!(routes(AddressFamily::Netlink).unwrap().items, []);
+    }
 }

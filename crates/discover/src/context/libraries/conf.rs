@@ -18,6 +18,9 @@ pub(super) fn read(
     let mut settings = Env::new();
     for file in files.into_iter().filter(|file| file.is_file()) {
         if let Some(bytes) = gaps.keep(file.display(), fs::read(&file)) {
+            if bytes.contains(&0) {
+                gaps.note(file.display(), "it is not plain text, perhaps UTF-16; save it as UTF-8");
+            }
             let found =
                 syntax(&String::from_utf8_lossy(&bytes), &mut |why| gaps.note(file.display(), why));
             settings.extend(found.into_iter().filter(|(name, _)| variables::is_relevant(name)));
@@ -37,8 +40,12 @@ pub(super) fn nccl(text: &str, warn: &mut dyn FnMut(&str)) -> Vec<Setting> {
     let settings = text.split('\n').rev().filter_map(|line| line.split_once('='));
     let settings = settings.map(|(name, value)| {
         // NCCL stops reading a number where its digits end.
-        let is_number = value.trim().parse::<i64>().is_ok();
-        (name.into(), if is_number { value.trim() } else { value }.into())
+        let value = if value.trim().parse::<i64>().is_ok() { value.trim() } else { value };
+        let meant = name.trim().trim_start_matches("export ").to_uppercase();
+        if variables::is_relevant(&meant) && (meant != name || value.trim_matches(' ') != value) {
+            warn(&format!("NCCL misreads a line; write {meant}=VALUE, with no spaces"));
+        }
+        (name.into(), value.into())
     });
     settings.collect()
 }
@@ -87,7 +94,14 @@ mod tests {
     fn nccl_takes_the_first_literal_line_of_the_nearest_file() {
         let site = "NCCL_IB_HCA=site\nNCCL_NET=\"IB\"\nNCCL_DEBUG=INFO\n";
         let user = "#NCCL_IB_DISABLE=1\nexport NCCL_ALGO=Ring\n\nNCCL_IB_HCA==a\nNCCL_IB_HCA=b";
-        assert_eq!(settings(nccl, &[site, user]), ("NCCL_IB_HCA==a NCCL_NET=\"IB\"".into(), 0));
+        assert_eq!(settings(nccl, &[site, user]), ("NCCL_IB_HCA==a NCCL_NET=\"IB\"".into(), 1));
+    }
+
+    #[test]
+    fn a_line_that_nccl_misreads_is_named() {
+        assert_eq!(settings(nccl, &["NCCL_NET = IB\nnccl_net=IB"]), (String::new(), 2));
+        assert_eq!(settings(nccl, &["NCCL_NET=IB "]), ("NCCL_NET=IB ".into(), 1));
+        assert_eq!(settings(nccl, &["NCCL_IB_DISABLE=1 "]), ("NCCL_IB_DISABLE=1".into(), 0));
     }
 
     #[test]
@@ -97,6 +111,14 @@ mod tests {
             settings(nccl, &[text]),
             ("NCCL_IB_DISABLE=1 NCCL_SOCKET_IFNAME=eth0\r".into(), 2)
         );
+    }
+
+    #[test]
+    fn a_file_in_utf_16_sets_nothing_and_is_named() {
+        let wide = |text: &str| text.chars().flat_map(|c| [c, '\0']).collect::<String>();
+        assert_eq!(settings(nccl, &[&wide("NCCL_NET=IB\n")]), (String::new(), 1));
+        assert_eq!(settings(ucx, &[&wide("UCX_TLS=rc\n")]), (String::new(), 1));
+        assert_eq!(settings(openmpi, &[&wide("pml=ob1\n")]), (String::new(), 1));
     }
 
     #[test]

@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+
 use crate::{
     context::{job::Job, loader::Binary},
     reading::{Gaps, Reading},
@@ -28,12 +30,24 @@ pub(super) fn ask(
     command.arg(flag).env("LD_LIBRARY_PATH", env::join_paths(folders).ok()?);
     // What is asked is what the build has, not what the job's own choice leaves of it.
     command.env_remove("FI_PROVIDER");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    output(command, &format!("{} {flag}", program.display()), DEADLINE, gaps)
+}
 
-    let what = format!("{} {flag}", program.display());
-    let mut child = gaps.keep(&what, command.spawn())?;
-    let stdout = child.stdout.take()?;
-    let output = Reading::start(&what, DEADLINE, |_| io::read_to_string(stdout)).finish(gaps);
+fn output(mut command: Command, what: &str, patience: Duration, gaps: &mut Gaps) -> Option<String> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = gaps.keep(what, command.spawn())?;
+    let (stdout, pid) = (child.stdout.take()?, Pid::from_child(&child));
+    let reading = Reading::start(what, patience, move |_| {
+        let text = io::read_to_string(stdout)?;
+        // It is left unreaped, so that the kill below cannot meet another process.
+        let ended = waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        // Half a list would read as a build that lacks the rest.
+        match ended.ok().flatten().is_none_or(|status| status.exit_status() == Some(0)) {
+            true => Ok(text),
+            false => Err(io::Error::other("it failed")),
+        }
+    });
+    let output = reading.finish(gaps);
     child.kill().and_then(|()| child.wait()).ok();
     gaps.keep(what, output?)
 }
@@ -48,4 +62,21 @@ pub(super) fn prefix(library: &Path) -> &Path {
 pub(super) fn etc(library: &Path) -> PathBuf {
     let prefix = prefix(library);
     if prefix == Path::new("/usr") { "/etc".into() } else { prefix.join("etc") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_tool_said_before_it_failed_is_not_believed() {
+        let run = |end: &str| {
+            let (mut command, mut gaps) = (Command::new("sh"), Gaps::default());
+            command.args(["-c", &format!("echo tcp; {end}")]);
+            (output(command, end, Duration::from_secs(60), &mut gaps), gaps.into_list().len())
+        };
+        assert_eq!(run("exit 0"), (Some("tcp\n".into()), 0));
+        assert_eq!(run("exit 1"), (None, 1));
+        assert_eq!(run("kill -KILL $$"), (None, 1));
+    }
 }
