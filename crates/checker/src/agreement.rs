@@ -9,7 +9,6 @@ pub(crate) fn check_claim(library: Library, claim: LibraryShare, got: &Selection
     let claimed = claim.transport.title();
     let link = match &got.data {
         Data::Unknown => return Ok(()),
-
         Data::Nothing => return Err(format!("the plan claims {claimed}, but no device is left")),
         Data::Tcp => None,
         Data::Vendor(link) => Some(*link),

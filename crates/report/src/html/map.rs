@@ -12,7 +12,7 @@ use super::{
 };
 use crate::phrase::count;
 
-/// A larger job has nodes with like rows folded into one, under a square for each node.
+/// A larger job has nodes with like rows folded into one, above a square for each node.
 const MOST_UNFOLDED: usize = 16;
 const MOST_ROWS: usize = 200;
 const MOST_SQUARES: usize = 16_384;
@@ -50,13 +50,13 @@ pub(super) fn map(mut subjects: Vec<Subject<'_>>, note: impl Fn(&Subject<'_>) ->
     let each = subjects.iter().zip(&grid.rows).zip(&notes);
     let rows = each.map(|((it, cells), note)| Row { nodes: vec![&it.inventory.node], cells, note });
     let rows = rows.collect_vec();
-    let is_large = rows.len() > MOST_UNFOLDED;
+    let folded = (rows.len() > MOST_UNFOLDED).then(|| fold(&rows));
     html! {
         section #map {
             h2 { "Nodes and rails" }
             (legend(&rows))
-            @if is_large && rows.len() <= MOST_SQUARES { (squares(&rows)) }
-            (table(&grid.headings, &if is_large { fold(rows) } else { rows }))
+            (table(&grid.headings, folded.as_ref().unwrap_or(&rows)))
+            @if folded.is_some() && rows.len() <= MOST_SQUARES { (squares(&rows)) }
         }
     }
 }
@@ -85,8 +85,8 @@ fn squares(rows: &[Row<'_>]) -> Markup {
 }
 
 /// The usual row comes first to compare with, and then the faults, the gravest first.
-fn fold(rows: Vec<Row<'_>>) -> Vec<Row<'_>> {
-    let groups = rows.into_iter().map(|row| ((row.cells, row.note), row.nodes[0])).into_group_map();
+fn fold<'a>(rows: &[Row<'a>]) -> Vec<Row<'a>> {
+    let groups = rows.iter().map(|row| ((row.cells, row.note), row.nodes[0])).into_group_map();
     let folded = groups.into_iter().map(|((cells, note), nodes)| Row { nodes, cells, note });
     let mut rows =
         folded.sorted_by_key(|row| (Reverse(row.nodes.len()), row.nodes[0])).collect_vec();
