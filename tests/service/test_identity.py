@@ -32,7 +32,7 @@ def start_munged(box, folder="/run/munge"):
 @pytest.fixture
 def coordinator(box):
     """With n0 attending. At the end, no secret has been printed or put on a command line."""
-    box.run("railcheck", "certs", "n[0-2]")
+    box.run("railcheck", "certs", "n[0-2]", "--coordinator=127.0.0.1")
     (box.folder / "tokens").write_text(f"\ufeff# users\r\nada {ADA}\r\n\r\nbob {BOB}  # him\r\n")
     for name, token in {"ada": ADA, "bob": BOB, "wrong": "eve-0123456789abcdef"}.items():
         (box.folder / name).write_text(f"{token}\n")
@@ -106,7 +106,7 @@ def test_a_join_leaves_the_agents_inventory_alone(box, coordinator):
 
 
 def test_an_agent_needs_its_own_valid_certificate(box, coordinator):
-    box.run("railcheck", "certs", "n1", "--out=other")
+    box.run("railcheck", "certs", "n1", "--out=other", "--coordinator=127.0.0.1")
     box.sh("""
         mkdir -p expired/nodes; cd expired/nodes; cp ../../certs/nodes/n1.key .
         openssl req -new -key n1.key -subj /CN=n1 -addext subjectAltName=DNS:n1 -out request
@@ -125,7 +125,7 @@ def test_an_agent_needs_its_own_valid_certificate(box, coordinator):
 
 
 def test_a_client_trusts_only_its_own_ca_and_the_name_it_called(box, coordinator):
-    box.run("railcheck", "certs", "--out=other")
+    box.run("railcheck", "certs", "--out=other", "--coordinator=127.0.0.1")
     check = ["check", "n0", "--token-file=ada"]
     assert "invalid peer certificate" in refused(box, *check, "--ca=other/ca.pem")
     assert "not valid for name" in refused(box, *check, "--coordinator=localhost")

@@ -2,8 +2,12 @@
 
 use std::{env, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
-use clap::{Arg, ArgAction, ArgMatches, Command, Parser, builder::BoolishValueParser};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{
+    Arg, ArgAction, ArgMatches, Command, Parser,
+    builder::BoolishValueParser,
+    error::{ContextKind, ContextValue},
+};
 use toml::{Table, Value};
 
 use crate::{exit::Failure, files};
@@ -15,11 +19,10 @@ const PER_COMMAND: &str = "command";
 /// Parses the arguments. Exits on a usage error, as clap does.
 pub(crate) fn parse<Cli: Parser>() -> Result<Cli, Failure> {
     let mut cli = with_variables(Cli::command()).mut_subcommands(with_variables);
-    let mut matches = cli.clone().get_matches();
+    let mut matches = cli.clone().try_get_matches().unwrap_or_else(|it| blame_variable(it).exit());
     if let Some(path) = config_path(&matches) {
-        let text = files::read_text(&path).map_err(Failure::bad_input)?;
-        let configured = with_config(cli, &text).with_context(|| path.display().to_string());
-        cli = configured.map_err(Failure::bad_input)?;
+        cli =
+            files::read_small(&path, |text| with_config(cli, text)).map_err(Failure::bad_input)?;
         matches = cli.get_matches();
     }
     Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
@@ -30,10 +33,34 @@ fn config_path(matches: &ArgMatches) -> Option<PathBuf> {
     matches.get_one::<PathBuf>("config").cloned().or_else(site)
 }
 
+/// A site names its coordinator for everyone. `certs` would take that for an order to replace the
+/// coordinator's certificate.
+fn is_only_typed(command: &str, flag: &str) -> bool {
+    (command, flag) == ("certs", "coordinator")
+}
+
+fn variable(flag: &str) -> String {
+    format!("RAILCHECK_{}", flag.to_uppercase().replace('-', "_"))
+}
+
+/// Clap would blame a flag that the user never typed.
+fn blame_variable(mut error: clap::Error) -> clap::Error {
+    let fact = |kind| error.get(kind).map(ToString::to_string);
+    let value = fact(ContextKind::InvalidValue).filter(|it| !it.is_empty());
+    if let Some((arg, value)) = fact(ContextKind::InvalidArg).zip(value) {
+        let name = variable(arg.trim_start_matches('-').split(' ').next().unwrap_or_default());
+        if env::var(&name).is_ok_and(|all| all == value || all.split(',').any(|it| it == value)) {
+            error.insert(ContextKind::InvalidArg, ContextValue::String(name));
+        }
+    }
+    error
+}
+
 fn with_variables(command: Command) -> Command {
+    let title = command.get_name().to_owned();
     command.mut_args(|arg| {
-        let Some(flag) = arg.get_long() else { return arg };
-        let name = format!("RAILCHECK_{}", flag.to_uppercase().replace('-', "_"));
+        let Some(flag) = arg.get_long().filter(|it| !is_only_typed(&title, it)) else { return arg };
+        let name = variable(flag);
         let arg = match arg.get_action() {
             ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
             _ => arg,
@@ -45,7 +72,7 @@ fn with_variables(command: Command) -> Command {
 }
 
 fn with_config(mut cli: Command, text: &str) -> Result<Command> {
-    let mut top: Table = text.parse()?;
+    let mut top = spelt_as_flags(text.parse()?)?;
     let sections = top.remove(PER_COMMAND).map(Value::try_into::<Table>).transpose();
     let names: Vec<String> = cli.get_subcommands().map(|it| it.get_name().into()).collect();
     for (key, value) in &top {
@@ -64,15 +91,28 @@ fn with_config(mut cli: Command, text: &str) -> Result<Command> {
     Ok(cli)
 }
 
-/// Makes `value` the default of the flag `key` in each of these commands that has it.
-fn set_default(cli: &mut Command, commands: &[String], key: &str, value: &Value) -> Result<()> {
-    let flag = key.to_lowercase().replace('_', "-");
+/// Takes `Min_Rails` for `min-rails`, at every depth.
+fn spelt_as_flags(table: Table) -> Result<Table> {
+    let mut spelt = Table::new();
+    for (key, value) in table {
+        let value = match value {
+            Value::Table(inner) => spelt_as_flags(inner).with_context(|| key.clone())?.into(),
+            other => other,
+        };
+        let flag = key.to_lowercase().replace('_', "-");
+        ensure!(spelt.insert(flag.clone(), value).is_none(), "{flag}: is given in two spellings");
+    }
+    Ok(spelt)
+}
+
+/// Makes `value` the default of `flag` in each of these commands that has it.
+fn set_default(cli: &mut Command, commands: &[String], flag: &str, value: &Value) -> Result<()> {
     let mut known = false;
     for command in cli.get_subcommands_mut() {
-        let arg = command.get_arguments().find(|arg| arg.get_long() == Some(&flag)).cloned();
-        let Some(arg) = arg.filter(|_| commands.iter().any(|it| it == command.get_name())) else {
-            continue;
-        };
+        let arg = command.get_arguments().find(|arg| arg.get_long() == Some(flag)).cloned();
+        let name = command.get_name();
+        let applies = commands.iter().any(|it| it == name) && !is_only_typed(name, flag);
+        let Some(arg) = arg.filter(|_| applies) else { continue };
         let words = words(value, &arg)?;
         words.iter().try_for_each(|word| check_value(&arg, word))?;
         *command = command.clone().mut_arg(arg.get_id(), |arg| arg.default_values(words));

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use railcheck_api::{
     Address, Dial, Tcp,
     client::{Client, Credential, Pace},
@@ -10,7 +10,7 @@ use railcheck_api::{
     tls::{Identity, Tls},
 };
 
-use crate::{exit::Failure, files};
+use crate::{exit::Failure, files, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Coordinator")]
@@ -48,10 +48,7 @@ pub(crate) struct IdentityArgs {
 
 impl TokenArgs {
     pub(crate) fn token(&self) -> Result<Option<String>, Failure> {
-        let read = |path: &PathBuf| {
-            let token = Some(files::read_text(path)?.trim().to_owned()).filter(|it| !it.is_empty());
-            token.with_context(|| format!("{}: holds no token", path.display()))
-        };
+        let read = |path: &PathBuf| files::read_small(path, values::token);
         self.token_file.as_ref().map(read).transpose().map_err(Failure::bad_input)
     }
 }

@@ -61,11 +61,14 @@ impl Failure {
 
     /// The chain of causes. It may quote a file or a peer, so it cannot steer a terminal.
     pub(crate) fn message(&self) -> String {
-        format!("{:#}", self.error).replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+        let text = format!("{:#}", self.error);
+        let lines = text.lines().map(|line| railcheck_report::printable(line).to_string());
+        lines.collect::<Vec<_>>().join("\n")
     }
 
     pub(crate) fn report(&self) -> Exit {
-        crate::output::tell(&format!("railcheck: {}\n", self.message().trim_end()));
+        let priority = if crate::daemon::is_journal() { "<3>" } else { "" };
+        crate::output::tell(&format!("{priority}railcheck: {}\n", self.message().trim_end()));
         self.exit
     }
 }

@@ -14,9 +14,9 @@ const MIB: u64 = 1 << 20;
 const INVENTORY_FILE_BYTES: u64 = 512 * MIB;
 const SMALL_FILE_BYTES: u64 = 16 * MIB;
 
-/// A config file, a host file or the like. `-` is standard input.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    read(path, SMALL_FILE_BYTES, |text| Ok(text.into()))
+/// A config file, a token or the like. `-` is standard input. An error names the file.
+pub(crate) fn read_small<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    read(path, SMALL_FILE_BYTES, parse)
 }
 
 fn read<T>(path: &Path, limit: u64, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use railcheck_model::{Code, Deny, Library, Policy, ProbeMode, Selector, TransportPolicy, Version};
 
 use crate::{exit::Failure, values};
@@ -21,7 +21,7 @@ pub(crate) struct PolicyArgs {
     #[arg(long, value_delimiter = ',', value_name = "LIBRARY")]
     lib: Vec<Library>,
     /// A library's version where a node's inventory does not show it, such as nccl=2.27.7
-    #[arg(long, value_delimiter = ',', value_name = "LIBRARY=VERSION", value_parser = lib_version)]
+    #[arg(long, value_delimiter = ',', value_name = "LIBRARY=VERSION", value_parser = values::lib_version)]
     lib_version: Vec<(Library, Version)>,
     /// Use only these interfaces or devices
     #[arg(long, value_delimiter = ',', value_name = "GLOB|CIDR")]
@@ -48,11 +48,6 @@ pub(crate) struct LivePolicyArgs {
     /// How long a probe may take before its path counts as silent
     #[arg(long, default_value = "1s", value_name = "TIME", value_parser = values::probe_timeout)]
     pub(crate) probe_timeout: Duration,
-}
-
-fn lib_version(text: &str) -> anyhow::Result<(Library, Version)> {
-    let (library, version) = text.split_once('=').context("write it as nccl=2.27.7")?;
-    Ok((library.parse()?, version.parse()?))
 }
 
 impl PolicyArgs {

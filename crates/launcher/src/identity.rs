@@ -56,8 +56,8 @@ pub struct Rendezvous {
     pub hosts: Vec<Text>,
     /// Whether this node hosts. If absent, it does when `hosts` is its name or its address.
     pub here: Option<bool>,
-    /// What to call it when it does not answer.
-    pub title: &'static str,
+    /// What to try when nothing answers there.
+    pub advice: &'static str,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -156,12 +156,13 @@ impl Rendezvous {
     /// At `host`, which is node 0 where the nodes are numbered.
     pub(crate) fn at(host: &str, node_rank: Option<u32>) -> Self {
         let here = node_rank.map(|rank| rank == 0);
-        Self { hosts: vec![host.into()], here, title: "the rendezvous on the job's first node" }
+        let advice = "check that railcheck has started there, and that no firewall is in the way";
+        Self { hosts: vec![host.into()], here, advice }
     }
 
     /// On the machine where mpirun runs, in the hope that a rank runs there too.
     pub(crate) fn beside_mpirun(hosts: Vec<Text>, here: Option<bool>) -> Self {
-        let title = "the rendezvous beside mpirun (if no rank runs there, pass --rendezvous HOST)";
-        Self { hosts, here, title }
+        let advice = "that is where mpirun runs, so if no rank does, pass --rendezvous HOST";
+        Self { hosts, here, advice }
     }
 }

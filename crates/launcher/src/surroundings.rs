@@ -75,7 +75,9 @@ pub(crate) fn malformed(name: &str, value: &str, cause: impl Display) -> Error {
 }
 
 fn read_node_file(path: &str) -> Option<String> {
-    std::io::read_to_string(fs::File::open(path).ok()?.take(LARGEST_NODE_FILE)).ok()
+    let mut bytes = Vec::new();
+    fs::File::open(path).ok()?.take(LARGEST_NODE_FILE).read_to_end(&mut bytes).ok()?;
+    Some(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 
 fn parent_of(pid: u32) -> Option<u32> {

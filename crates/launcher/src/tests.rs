@@ -81,6 +81,22 @@ fn a_script_or_a_shell_waits_for_nobody() {
 }
 
 #[test]
+fn a_job_that_a_rank_submitted_ignores_that_ranks_variables() {
+    let worker = "TORCHELASTIC_RUN_ID=old GROUP_WORLD_SIZE=2 GROUP_RANK=0 MASTER_ADDR=gone";
+    let under = |ancestors: &[&str], stepd: &str, variables: &str| {
+        let ancestors = ancestors.iter().map(|it| words(it)).chain([vec![stepd.into()]]).collect();
+        Surroundings { ancestors, ..around(&format!("{STEP} {variables}")) }
+    };
+    for stale in ["", worker, RANKS, HYDRA] {
+        let script = under(&["/bin/bash job.sh"], "slurmstepd: [71.batch]", stale);
+        check(script, "slurm-71 gpu11 0/1 0/?/? BatchScript");
+        check(under(&[], "slurmstepd: [71.2]", stale), "slurm-71.2 gpu11 3/4 0/1/7 dials gpu08");
+    }
+    let real = under(&["sh job.sh", "python torchrun"], "slurmstepd: [71.2]", worker);
+    check(real, "torchrun-old- host 0/2 0/?/? hosts gone");
+}
+
+#[test]
 fn open_mpi_ranks_meet_where_mpirun_runs() {
     let on_daemon = |index: u32, more: &str| {
         let own = format!("OMPI_MCA_orte_local_daemon_uri=128.{index};tcp://10.0.0.9:1");
@@ -227,7 +243,7 @@ fn an_indexed_job_must_be_told_its_size_and_host() {
 #[test]
 fn pbs_lsf_and_flux_tasks_find_their_place() {
     let task = around("PBS_JOBID=5[2].s PBS_NODENUM=1 PBS_TASKNUM=4000000A");
-    let node_file = Some("\u{feff}a\r\na\r\n\r\nb\r\nb\r\n".into());
+    let node_file = Some("# two nodes\r\na\r\nA \r\n\r\nb\r\nb # again".into());
     check(Surroundings { node_file, ..task }, "pbs-5[2].s b 1/2 0/?/? dials a");
 
     let mut task = around("LSB_JOBID=5 LSB_JOBINDEX=2 LSB_RESTART=Y LSF_PM_TASKID=2");

@@ -19,7 +19,7 @@ use rcgen::{
 
 use crate::{
     exit::{Exit, Failure},
-    files, output,
+    files, output, values,
 };
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -30,7 +30,8 @@ pub(crate) struct Args {
     /// The nodes, named as their agents will be, such as gpu[01-64]
     #[arg(value_name = "HOSTLIST", required_unless_present = "coordinator")]
     nodes: Vec<String>,
-    /// Every name or address by which clients reach the coordinator
+    /// Every name or address by which clients reach the coordinator. No variable or config file
+    /// sets this, since it replaces the coordinator's certificate
     #[arg(long, value_delimiter = ',', value_name = "ADDR")]
     coordinator: Vec<Address>,
     /// Where to write. A CA that is already there signs, so nodes can be added and renewed
@@ -42,7 +43,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
-    let nodes = node_names(&args.nodes).context("the host list").map_err(Failure::bad_input)?;
+    let nodes = node_names(&args.nodes).map_err(Failure::bad_input)?;
     let authority = Authority::open(&args).map_err(Failure::bad_input)?;
     let out = args.out.display();
     let mut made = format!(
@@ -70,7 +71,7 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
 }
 
 fn node_names(lists: &[String]) -> Result<Vec<Text>> {
-    let nodes = if lists.is_empty() { Vec::new() } else { hostlist::expand(&lists.join(","))? };
+    let nodes = values::host_list(lists)?.unwrap_or_default();
     match nodes.iter().find(|node| !tls::can_name(node)) {
         Some(node) => Err(anyhow!("{node:?} is not a host name, which a certificate needs")),
         None => Ok(nodes),
@@ -94,7 +95,8 @@ impl Authority {
             write_pair(&args.out, "ca", &params.self_signed(&new)?, &new)?;
         }
         let foreign = || format!("{} is not a CA that `railcheck certs` made", args.out.display());
-        let signer = KeyPair::from_pem(&files::read_text(&key)?).ok().with_context(foreign)?;
+        let signer =
+            files::read_small(&key, |pem| KeyPair::from_pem(pem).ok().with_context(foreign))?;
         let authority = Self { issuer: Issuer::new(params, signer), days: args.days };
         let (trial, _) = authority.sign(vec!["trial".into()], ClientAuth)?;
         tls::verify_node(&certificate, trial.der()).with_context(foreign)?;

@@ -2,7 +2,6 @@
 
 use std::time::UNIX_EPOCH;
 
-use anyhow::Context;
 use railcheck_model::{FORMAT, Fleet, hostlist};
 use serde::Serialize;
 
@@ -10,6 +9,7 @@ use crate::{
     exit::{Exit, Failure},
     output::{self, Format},
     query::QueryArgs,
+    values,
 };
 
 #[derive(clap::Args)]
@@ -35,8 +35,7 @@ struct Listing {
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
-    let named = (!args.nodes.is_empty()).then(|| hostlist::expand(&args.nodes.join(",")));
-    let named = named.transpose().context("the host list").map_err(Failure::bad_input)?;
+    let named = values::host_list(&args.nodes).map_err(Failure::bad_input)?;
     let mut fleet = args.query.ask(async |client, deadline| client.fleet(deadline).await)?;
     named.inspect(|names| fleet.narrow_to(names));
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();

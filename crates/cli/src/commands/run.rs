@@ -13,7 +13,7 @@ pub(crate) struct Args {
     /// Report, change nothing, and start the command whatever the verdict
     #[arg(long)]
     report_only: bool,
-    /// The command and its arguments
+    /// The command and its arguments. Put -- before it
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]

@@ -27,7 +27,7 @@ pub(crate) struct JobArgs {
     #[arg(long, value_name = "I")]
     node_rank: Option<u32>,
     /// Meet at node 0, which hosts a coordinator for this job [default: the launcher's first node]
-    #[arg(long, value_name = "HOST[:PORT]")]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = values::rendezvous)]
     pub(super) rendezvous: Option<Address>,
     /// How long to wait for the other nodes
     #[arg(long, default_value = "5m", value_name = "TIME", value_parser = values::timeout)]

@@ -5,6 +5,7 @@ pub(crate) mod host;
 mod meeting;
 mod progress;
 mod prolog;
+mod venue;
 
 use std::{ffi::OsString, time::Duration};
 
@@ -118,7 +119,9 @@ impl Job<'_> {
         verdict.outcome.job = self.args.flags().job;
         if self.identity.local_rank == 0 {
             self.announce(&verdict, "");
-            why.note().into_iter().for_each(|note| (self.report)(&format!("railcheck: {note}\n")));
+            if let Some(note) = why.note().filter(|_| self.role != Role::TaskProlog) {
+                (self.report)(&format!("railcheck: {note}\n"));
+            }
         }
         check_variables(verdict.outcome)
     }

@@ -20,7 +20,7 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 const WRAP: [&str; 2] = ["\x1b[?7l", "\x1b[?7h"];
 
 pub(super) struct Progress {
-    venue: &'static str,
+    venue: String,
     is_terminal: bool,
     state: RefCell<State>,
 }
@@ -34,9 +34,9 @@ struct State {
 }
 
 impl Progress {
-    pub(super) fn new(venue: &'static str) -> Self {
+    pub(super) fn new(venue: &str) -> Self {
         let state = State { waiting_for: Some(venue.into()), ..State::default() };
-        Self { venue, is_terminal: io::stderr().is_terminal(), state: state.into() }
+        Self { venue: venue.into(), is_terminal: io::stderr().is_terminal(), state: state.into() }
     }
 
     pub(super) fn tell(&self, event: Event) {
@@ -79,7 +79,7 @@ impl Progress {
             };
             let is_first = state.reports && state.shown.is_none();
             let quiet = if is_first { QUIET_IN_A_LOG } else { LONGER_QUIET_IN_A_LOG };
-            let is_own_trouble = news.starts_with(self.venue);
+            let is_own_trouble = news.starts_with(&self.venue);
             let line = format!("waiting for {news}");
             if self.is_terminal {
                 let (line, [off, on]) = (railcheck_report::printable(&line), WRAP);

@@ -2,7 +2,10 @@
 
 use std::fs::File;
 
-use crate::support::{Site, inventory};
+use crate::{
+    check::agent,
+    support::{Site, inventory},
+};
 
 #[test]
 fn files_folders_and_standard_input_read_alike() {
@@ -15,6 +18,20 @@ fn files_folders_and_standard_input_read_alike() {
     site.write("utf8", &windows);
     site.write("utf16", windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     assert_eq!([plan("- <utf8"), plan("utf16")], [clean.as_str(); 2]);
+}
+
+#[test]
+fn a_node_file_from_windows_names_the_same_nodes() {
+    let site = Site::new();
+    let (_coordinator, address) = site.coordinator("");
+    let _agents = [0, 1].map(|n| agent(&site, &address, &format!("--inventory n{n}.json")));
+    let text = "\u{feff}n0\r\nn0\r\n\r\nn1\r\n";
+    site.write("utf8", text);
+    site.write("utf16", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    for file in ["utf8", "utf16"] {
+        let check = format!("PBS_NODEFILE={file} railcheck check --coordinator {address}");
+        assert!(site.run(&check, 0).stdout().starts_with("agreed: 2 nodes"));
+    }
 }
 
 #[test]
@@ -39,6 +56,7 @@ fn bad_input_exits_2_with_the_file_the_field_and_the_cause() {
         ("check n1 --coordinator localhost --timeout soon", "such as 500ms"),
         ("run --nnodes 0 -- true", "--nnodes"),
         ("run --nnodes 2 --node-rank 2 --rendezvous localhost -- true", "node rank 2 is outside"),
+        ("run --nnodes 2 --rendezvous localhost:0 -- true", "could not know the port"),
         ("run", "COMMAND"),
         ("explain mixed-fabrics", "mixed-fabric,"),
     ] {

@@ -54,6 +54,19 @@ fn a_second_agent_for_a_node_waits_its_turn() {
 }
 
 #[test]
+fn only_the_journal_is_told_each_lines_priority() {
+    let site = Site::new();
+    let start = |stream: &str, flags: &str| {
+        let command = format!("railcheck coordinator --listen 127.0.0.1:0 {flags}");
+        site.start(&format!("sh -c 'JOURNAL_STREAM={stream} exec {command}'"))
+    };
+    let own = "$(stat -L -c %d:%i /proc/self/fd/2)";
+    start(own, "--state-dir state").wait_for("<6>listening on ");
+    start(own, "--state-dir n0.json").expect(2).said("<3>railcheck: --state-dir");
+    start("1:1", "--state-dir state").wait_for(" INFO listening on ");
+}
+
+#[test]
 fn plain_text_stays_on_loopback_unless_asked_for() {
     let site = Site::new();
     site.run("railcheck coordinator --listen 0.0.0.0:0 --state-dir state", 2).said("--insecure");

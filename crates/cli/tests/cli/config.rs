@@ -13,7 +13,7 @@ fn a_flag_beats_a_variable_beats_a_commands_table_beats_the_top_of_the_file() {
         policy["probe"].clone()
     };
     let top = "\u{feff}Probe = 'FULL'\r\n\r\nexclude = ['docker*', '10.9.0.0/16']\r\ninsecure = true\r\n\
-               min_rails = 0\r\n[command.plan]\r\nformat = 'json'\r\n";
+               min_rails = 0\r\n[Command.Plan]\r\nformat = 'json'\r\n";
     site.write("config.toml", top);
     assert_eq!(probe("", ""), "full");
     site.write("config.toml", format!("{top}probe = 'off'"));
@@ -40,6 +40,7 @@ fn a_broken_file_is_named_with_the_key_and_the_cause() {
         ("timeout = ['1s']", "config.toml: timeout: takes one value"),
         ("[command.plan]\nlisten = 'x'", "config.toml: command.plan.listen: unknown key"),
         ("[command.paln]", "config.toml: command.paln: is not the table of one of run,"),
+        ("min-rails = 1\nMin_Rails = 2", "config.toml: min-rails: is given in two spellings"),
         ("[agent]", "[command.NAME]"),
         ("min-rails = ", "line 1"),
     ] {
@@ -47,4 +48,23 @@ fn a_broken_file_is_named_with_the_key_and_the_cause() {
         site.run("railcheck plan n0.json", 2).said(expected);
     }
     site.run("railcheck plan n0.json --config absent.toml", 2).said("absent.toml: No such file");
+}
+
+#[test]
+fn a_bad_value_is_blamed_on_its_variable_or_its_flag() {
+    let site = Site::new();
+    site.run("RAILCHECK_MIN_RAILS=x railcheck plan n0.json", 2).said("for 'RAILCHECK_MIN_RAILS'");
+    site.run("RAILCHECK_LIB=nccl,x railcheck plan n0.json", 2).said("for 'RAILCHECK_LIB'");
+    site.run("RAILCHECK_MIN_RAILS=1 railcheck plan n0.json --min-rails x", 2).said("'--min-rails");
+}
+
+#[test]
+fn adding_a_node_keeps_the_certificate_of_a_configured_coordinator() {
+    let site = Site::new();
+    site.run("railcheck certs --coordinator head,10.0.0.1", 0);
+    let certificate = || std::fs::read(site.path("certs/coordinator.pem")).unwrap();
+    let before = certificate();
+    site.write("config.toml", "coordinator = 'head'");
+    site.run("RAILCHECK_COORDINATOR=head railcheck certs n9", 0);
+    assert!(certificate() == before && site.path("certs/nodes/n9.pem").exists());
 }

@@ -48,6 +48,16 @@ fn the_command_owns_the_process_its_descriptors_and_its_exit() {
 }
 
 #[test]
+fn the_command_inherits_no_setting_that_would_slow_it() {
+    let site = Site::new();
+    let show = "grep -E '^(THP_enabled|Cpus_allowed|SigBlk|SigIgn|Max open)' -h \
+                /proc/self/status /proc/self/limits";
+    let bare = site.run(show, 0).stdout();
+    let nodes = [0, 1].map(|rank| run(&site, rank, 2, &format!("-- {show}")));
+    assert_eq!(nodes.map(|it| it.expect(0).stdout()), [bare.as_str(); 2]);
+}
+
+#[test]
 fn the_embedded_coordinator_holds_none_of_the_jobs_descriptors_and_dies_with_its_host() {
     let site = Site::new();
     site.write("seven", "");
@@ -82,7 +92,8 @@ fn an_absent_node_is_named_everywhere_and_nothing_starts() {
 fn without_its_host_a_node_has_no_verdict() {
     let site = Site::new();
     let line = format!("railcheck env --format json --timeout 300ms {}", place(&site, 1, 2));
-    let node = site.run(&line, 4).said("cannot reach the rendezvous");
+    let node = site.run(&line, 4).said("cannot reach the rendezvous on 127.0.0.1 (");
+    let node = node.said("check that railcheck has started there");
     assert_eq!(node.json()["format"], 1);
     assert!(node.json()["error"].as_str().unwrap().contains("127.0.0.1:29"));
 }
@@ -119,6 +130,16 @@ fn a_wrong_or_missing_token_is_turned_away() {
     }
     run(&site, 1, 2, "--token-file clean -- true").expect(0);
     assert!(!host.expect(0).stderr().contains("s3cret"));
+}
+
+#[test]
+fn a_file_that_holds_more_than_a_token_is_named_and_not_quoted() {
+    let site = Site::new();
+    for text in ["ada s3cret".into(), "s3cret\ns3cret".into(), "s3cret".repeat(1 << 18)] {
+        site.write("token", text);
+        let node = run(&site, 0, 2, "--token-file token -- true").expect(2);
+        assert!(!node.said("token: must hold the token alone").stderr().contains("s3cret"));
+    }
 }
 
 #[test]

@@ -19,11 +19,11 @@ type Detect<T> = fn(&Surroundings) -> Result<Option<T>, Error>;
 
 /// The innermost first. An outer launcher's counts describe the inner one's daemons, not the job.
 const LAUNCHERS: &[Detect<Launch>] = &[
-    torch_worker::detect,
+    |around| unless_inherited(around, torch_worker::detect),
     torchrun::detect,
     byteps::detect,
-    openmpi::detect,
-    hydra::detect,
+    |around| unless_inherited(around, openmpi::detect),
+    |around| unless_inherited(around, hydra::detect),
     flux::detect,
     slurm::detect,
     pbs::detect,
@@ -93,6 +93,15 @@ pub(crate) fn innermost(around: &Surroundings) -> Result<Launch, Error> {
     };
     // An outer launcher is only a help, so its faults stop nothing.
     Ok(found.flatten().fold(inner, Launch::within))
+}
+
+/// A rank that calls `sbatch`, as one does to continue its run, hands its launcher's variables on
+/// to the new job. They name peers that will never come.
+fn unless_inherited(
+    around: &Surroundings,
+    detect: Detect<Launch>,
+) -> Result<Option<Launch>, Error> {
+    if slurm::is_the_starter(around) { Ok(None) } else { detect(around) }
 }
 
 /// The nodes that a scheduler gave this job, in its order.

@@ -31,7 +31,9 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
 
 /// The file names a host once for each of its ranks.
 pub(super) fn allocation(around: &Surroundings) -> Result<Option<Vec<Text>>, Error> {
-    let text = around.node_file.as_deref().unwrap_or_default().trim_start_matches('\u{feff}');
-    let nodes = text.split_whitespace().unique().map(Text::from).collect_vec();
+    let lines = around.node_file.as_deref().unwrap_or_default().lines();
+    let names =
+        lines.flat_map(|line| line.split_whitespace().take_while(|it| !it.starts_with('#')));
+    let nodes = names.unique_by(|name| name.to_lowercase()).map(Text::from).collect_vec();
     Ok(Some(nodes).filter(|nodes| !nodes.is_empty()))
 }

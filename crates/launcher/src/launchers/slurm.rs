@@ -2,11 +2,12 @@
 
 use railcheck_model::{Text, hostlist};
 
-use super::{Launch, job_id};
+use super::{Launch, is_program, job_id};
 use crate::{Error, Rendezvous, Surroundings, surroundings::number};
 
 /// Ids from here up mark the batch, external and interactive steps, which run on one node.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "tcsh"];
 
 pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     let Some(job) = around.text("SLURM_JOB_ID") else { return Ok(None) };
@@ -18,7 +19,8 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
         Launch { node: around.text("SLURMD_NODENAME").map(Text::from), ..Launch::by("Slurm") };
     let step = around.number("SLURM_STEP_ID")?.filter(|&step| step < FIRST_SPECIAL_STEP);
     let node_count = around.count("SLURM_STEP_NUM_NODES")?;
-    let Some(step) = step.filter(|_| node_count.is_some() && !is_typed_in_a_shell(around)) else {
+    let is_step = node_count.is_some() && !is_typed_in_a_shell(around) && !is_in_script(around);
+    let Some(step) = step.filter(|_| is_step) else {
         let script = Launch { job: job_id(format_args!("slurm-{job}{attempt}")), ..slurm };
         return Ok(Some(script.script(around.count("SLURM_JOB_NUM_NODES")?)));
     };
@@ -55,8 +57,26 @@ fn at_first_node(around: &Surroundings, first: &str, node_rank: u32) -> Rendezvo
 
 /// `srun --pty bash` has a whole step's variables, but its shell runs on one node.
 fn is_typed_in_a_shell(around: &Surroundings) -> bool {
-    let is_stepd = |command: &Vec<String>| command.first().is_some_and(|it| it.contains("stepd"));
-    around.text("SLURM_PTY_PORT").is_some() && !around.ancestors.first().is_some_and(is_stepd)
+    around.text("SLURM_PTY_PORT").is_some()
+        && around.ancestors.first().and_then(|parent| stepd_title(parent)).is_none()
+}
+
+/// A batch script that was submitted from within a step inherits that step's variables.
+fn is_in_script(around: &Surroundings) -> bool {
+    let title = around.ancestors.iter().find_map(|command| stepd_title(command));
+    title.is_some_and(|title| title.contains(".batch]"))
+}
+
+/// Whether nothing but shells stands between Slurm and this process.
+pub(super) fn is_the_starter(around: &Surroundings) -> bool {
+    let is_shell = |command: &[String]| SHELLS.iter().any(|shell| is_program(command, shell));
+    let starter = around.ancestors.iter().find(|command| !is_shell(command));
+    starter.is_some_and(|command| stepd_title(command).is_some())
+}
+
+/// Such as `slurmstepd: [71.batch]`.
+fn stepd_title(command: &[String]) -> Option<&String> {
+    command.first().filter(|title| title.contains("slurmstepd"))
 }
 
 /// Reads one node's count out of a list such as `2(x3),1`.

@@ -1,24 +1,17 @@
 //! `--http`
 
-use std::{
-    convert::Infallible,
-    net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
-};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use railcheck_coordinator::Service;
 
+use crate::values;
+
 #[derive(clap::Args)]
 pub(super) struct PageArgs {
     /// Serve a read-only page and /metrics, to anyone: on loopback for a PORT, or at IP:PORT
-    #[arg(long, value_name = "[IP:]PORT", value_parser = port_or_address)]
+    #[arg(long, value_name = "[IP:]PORT", value_parser = values::port_or_address)]
     http: Option<SocketAddr>,
-}
-
-fn port_or_address(text: &str) -> anyhow::Result<SocketAddr> {
-    let on_loopback = text.trim().parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
-    on_loopback.or_else(|_| text.trim().parse()).ok().context("expected a port, or IP:PORT")
 }
 
 impl PageArgs {

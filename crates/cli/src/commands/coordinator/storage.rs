@@ -14,9 +14,11 @@ use railcheck_coordinator::{
     store::{Disk, Election, Journal},
 };
 
-use crate::{connection, exit::Failure, values};
-
-const ETCD_PORT: u16 = 2379;
+use crate::{
+    connection,
+    exit::Failure,
+    values::{self, EtcdMember},
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Storage")]
@@ -28,8 +30,8 @@ pub(super) struct StorageArgs {
     #[arg(long, default_value = "7d", value_name = "TIME", value_parser = values::duration)]
     retention: Duration,
     /// etcd's members. Coordinators that share them elect a leader, and keep verdicts there
-    #[arg(long, value_delimiter = ',', value_name = "URL", value_parser = etcd_member)]
-    etcd: Vec<Member>,
+    #[arg(long, value_delimiter = ',', value_name = "URL", value_parser = values::etcd_member)]
+    etcd: Vec<EtcdMember>,
     /// The start of railcheck's keys in etcd
     #[arg(long, default_value = "/railcheck/", value_name = "PREFIX")]
     etcd_prefix: String,
@@ -42,24 +44,6 @@ pub(super) struct StorageArgs {
     /// That certificate's private key
     #[arg(long, value_name = "FILE")]
     etcd_key: Option<PathBuf>,
-}
-
-#[derive(Clone)]
-struct Member {
-    address: Address,
-    /// What the URL's scheme says, if it has one.
-    is_tls: Option<bool>,
-}
-
-fn etcd_member(text: &str) -> Result<Member> {
-    let text = text.trim().trim_end_matches('/').to_lowercase();
-    let (is_tls, rest) = match text.split_once("://") {
-        Some((scheme @ ("http" | "https"), rest)) => (Some(scheme == "https"), rest),
-        _ => (None, text.as_str()),
-    };
-    let mut address: Address = rest.parse()?;
-    address.port.get_or_insert(ETCD_PORT);
-    Ok(Member { address, is_tls })
 }
 
 pub(super) struct Storage {
@@ -98,7 +82,10 @@ impl StorageArgs {
     }
 
     fn etcd_addresses(&self, insecure: bool) -> Result<Vec<Address>> {
-        let check = |Member { address, is_tls }: &Member| match (is_tls, self.etcd_ca.is_some()) {
+        let check = |EtcdMember { address, is_tls }: &EtcdMember| match (
+            is_tls,
+            self.etcd_ca.is_some(),
+        ) {
             (Some(true), false) => bail!("--etcd https://{address} needs --etcd-ca"),
             (Some(false), true) => {
                 bail!("--etcd http://{address} and --etcd-ca contradict each other")

@@ -1,33 +1,12 @@
 //! What the two services share: logs, systemd's notifications, and a clean end.
 
-use std::io;
+mod log;
 
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub(crate) use self::log::{LogArgs, is_journal};
 use crate::exit::{Exit, Failure};
-
-#[derive(clap::Args)]
-pub(crate) struct LogArgs {
-    /// error, warn, info or debug
-    #[arg(long, default_value = "info", value_name = "LEVEL")]
-    log_level: tracing::Level,
-}
-
-impl LogArgs {
-    pub(crate) fn start_logging(&self) {
-        use tracing_subscriber::{filter::Targets, prelude::*};
-        // Other crates' debug lines may hold headers, and headers hold credentials.
-        let ours = Targets::new().with_target("railcheck", self.log_level);
-        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-        // The journal keeps the time itself.
-        let lines = match std::env::var_os("JOURNAL_STREAM") {
-            Some(_) => lines.without_time().boxed(),
-            None => lines.boxed(),
-        };
-        tracing_subscriber::registry().with(lines.with_filter(ours)).init();
-    }
-}
 
 /// Runs `work` until it fails, or until SIGTERM or SIGINT.
 pub(crate) async fn until_stopped(work: impl Future<Output = Failure>) -> Result<Exit, Failure> {
