@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.cluster import Cluster
+from harness.process import Process
 from harness.workloads import ROOT
 
 
@@ -14,6 +15,20 @@ def railcheck(tmp_path_factory):
     """A copy of the binary, which a build during the run cannot replace."""
     built = os.environ.get("RAILCHECK_TEST_BINARY", ROOT / "target/debug/railcheck")
     return Path(shutil.copy(built, tmp_path_factory.mktemp("bin") / "railcheck"))
+
+
+@pytest.fixture
+def start(railcheck, tmp_path):
+    """Starts railcheck outside any cluster, so that the test itself can call it on loopback."""
+    started = []
+
+    def start(*arguments):
+        started.append(Process([railcheck, *arguments], {}, tmp_path / str(len(started))))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
 
 
 @pytest.fixture

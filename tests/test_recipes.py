@@ -11,7 +11,8 @@ import yaml
 
 from harness import downloads
 from harness.process import expect_all
-from harness.workloads import FOLDER, ROOT, recipe
+from harness.recipes import recipe
+from harness.workloads import FOLDER, ROOT
 
 TRAIN = "import os; print(*map(os.getenv, ['RANK', 'MASTER_ADDR', 'GLOO_SOCKET_IFNAME']))"
 

@@ -5,13 +5,13 @@ import pytest
 from harness import downloads
 from harness.daemons import start_fleet
 from harness.process import expect_all
+from harness.recipes import recipe
 from harness.slurm import Slurm
 from harness.workloads import (
     assert_gloo_dials_loopback,
     assert_summed,
     build_mpi_sum,
     gloo_sum,
-    recipe,
 )
 
 RUN = ["railcheck", "run", "--"]

@@ -4,15 +4,13 @@ from collections.abc import Iterable
 
 from harness.cluster import Host
 from harness.process import Process
+from harness.service import serve
 
 PORT = 29617
 
 
 def start_coordinator(host: Host) -> Process:
-    flags = ["--insecure", f"--listen=0.0.0.0:{PORT}", "--state-dir=state"]
-    coordinator = host.start("railcheck", "coordinator", *flags)
-    host.wait_for_port(PORT)
-    return coordinator
+    return serve(host, "--insecure", f"--listen=0.0.0.0:{PORT}", "--state-dir=state")
 
 
 def client_env(coordinator: Host) -> dict[str, str]:

@@ -1,10 +1,10 @@
 """A real Slurm on namespace hosts."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.cluster import Host
+from harness.munge import start_munged
 from harness.process import Process, Word, wait_until
 
 SETTINGS = """
@@ -41,16 +41,10 @@ class Slurm:
         ]
         (login.folder / "slurm.conf").write_text("\n".join(settings))
         (login.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        (login.folder / "munge.key").write_bytes(os.urandom(32))
+        start_munged(login, *nodes)
         for host in [login, *nodes]:
             host.env["SLURM_CONF"] = str(folder / "slurm.conf")
-            host.sh(f"""
-                mkdir {folder} /run/munge
-                cd '{login.folder}'
-                cp slurm.conf cgroup.conf munge.key {folder}
-                munged --force --key-file={folder}/munge.key --log-file=/run/munge/log \
-                    --seed-file=/run/munge/seed
-            """)
+            host.sh(f"mkdir {folder}; cd '{login.folder}'; cp slurm.conf cgroup.conf {folder}")
         login.start("slurmctld", "-D")
         login.wait_for_port(6817)
         for node in nodes:

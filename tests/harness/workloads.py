@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import downloads
 from harness.cluster import Host
-from harness.process import DEADLINE, Process, Word, wait_until
+from harness.process import DEADLINE, Process, Word, expect_all, wait_until
 
 ROOT = Path(__file__).parent.parent.parent
 FOLDER = ROOT / "tests/workloads"
@@ -46,6 +46,15 @@ def wrapped(hosts: Sequence[Host], host: Host, *flags: Word) -> list[Word]:
     return ["railcheck", "run", *place, f"--rendezvous={hosts[0].name}", *flags, "--"]
 
 
+def assert_runs_a_job(hosts: Sequence[Host], railchecks: Sequence[Sequence[Word]]) -> None:
+    """Each host starts railcheck by its own words, and its command gets the right interface."""
+    ended = expect_all(
+        host.start(*railcheck, *wrapped(hosts, host)[1:], "printenv", "GLOO_SOCKET_IFNAME")
+        for host, railcheck in zip(hosts, railchecks, strict=True)
+    )
+    assert [run.stdout for run in ended] == [f"{host.interface}\n" for host in hosts]
+
+
 def torch_place(hosts: Sequence[Host], host: Host) -> dict[str, Word]:
     """PyTorch's variables for one rank a host."""
     master: dict[str, Word] = {"MASTER_ADDR": hosts[0].address, "MASTER_PORT": 29500}
@@ -55,9 +64,3 @@ def torch_place(hosts: Sequence[Host], host: Host) -> dict[str, Word]:
 def variables(output: str) -> dict[str, str]:
     """Reads what `env` printed."""
     return dict(re.findall(r"^(\w+)=(.*)$", output, re.MULTILINE))
-
-
-def recipe(heading: str, page: str = "launchers") -> list[str]:
-    """The code blocks under a heading in docs/, so that what is tested is what is documented."""
-    section = (ROOT / f"docs/{page}.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"^```\w*\n(.*?)^```", section, re.MULTILINE | re.DOTALL)

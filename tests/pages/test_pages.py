@@ -3,13 +3,12 @@
 import ipaddress
 import json
 import re
+import shutil
 import subprocess
-from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from harness.process import Process
 from harness.workloads import ROOT
 
 MARKUP = "<img/src=x/onerror=alert(1)></title><script>alert(2)</script>\"'&amp;"
@@ -18,7 +17,7 @@ MARKUP = "<img/src=x/onerror=alert(1)></title><script>alert(2)</script>\"'&amp;"
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path="/usr/bin/chromium")
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture
@@ -116,31 +115,24 @@ def test_names_from_nodes_stay_text(railcheck, show):
     assert page.get_attribute(".squares .down", "title") == MARKUP
 
 
-def test_the_coordinators_page_leads_to_a_jobs_verdict(railcheck, browser, tmp_path):
+def test_the_coordinators_page_leads_to_a_jobs_verdict(start, browser, tmp_path):
     nodes = roce_nodes(4)
     nodes[1]["rdma"][0]["ports"][0]["state"] = "down"
-    with ExitStack() as running:
+    flags = ["--listen=127.0.0.1:0", "--http=0", f"--state-dir={tmp_path}/state"]
+    log = start("coordinator", *flags).wait_for("listening on").output
+    url = re.search(r"pages at (\S+)", log)[1]
+    address = "--coordinator=" + re.search(r"listening on (\S+)", log)[1]
+    for node in nodes:
+        file = tmp_path / f"{node['node']}.json"
+        file.write_text(json.dumps(node))
+        start("agent", address, f"--inventory={file}").wait_for("connected")
+    start("check", "gpu[0001-0004]", "--job=a&b=<i>", address).expect(0)
 
-        def start(name, *words):
-            process = Process([railcheck, *words], {}, tmp_path / name)
-            running.callback(process.kill)
-            return process
-
-        flags = ["--listen=127.0.0.1:0", "--http=0", f"--state-dir={tmp_path}/state"]
-        log = start("coordinator", "coordinator", *flags).wait_for("listening on").output
-        url = re.search(r"pages at (\S+)", log)[1]
-        address = "--coordinator=" + re.search(r"listening on (\S+)", log)[1]
-        for node in nodes:
-            file = tmp_path / f"{node['node']}.json"
-            file.write_text(json.dumps(node))
-            start(node["node"], "agent", address, f"--inventory={file}").wait_for("connected")
-        start("check", "check", "gpu[0001-0004]", "--job=a&b=<i>", address).expect(0)
-
-        page = browser.new_page()
-        page.goto(url)
-        page.screenshot(path=tmp_path / "fleet.png", full_page=True)
-        assert page.inner_text("h1") == "4 nodes, 1 odd"
-        assert marked(page, "gpu0002") == {0: "✕ down"}
-        page.get_by_role("link", name="a&b=<i>").click()
-        page.wait_for_url("**/job?*")
-        assert page.inner_text("h1").startswith("agreed 4 nodes on RoCE, 3 x")
+    page = browser.new_page()
+    page.goto(url)
+    page.screenshot(path=tmp_path / "fleet.png", full_page=True)
+    assert page.inner_text("h1") == "4 nodes, 1 odd"
+    assert marked(page, "gpu0002") == {0: "✕ down"}
+    page.get_by_role("link", name="a&b=<i>").click()
+    page.wait_for_url("**/job?*")
+    assert page.inner_text("h1").startswith("agreed 4 nodes on RoCE, 3 x")

@@ -11,7 +11,6 @@ import grpc
 import pytest
 from grpc_tools import protoc
 
-from harness.process import Process
 from harness.workloads import ROOT
 
 SERVICE = b"railcheck.v1.Coordinator"
@@ -26,19 +25,6 @@ def api(tmp_path_factory):
     sys.path.insert(0, str(out))
     yield importlib.import_module("railcheck_pb2"), importlib.import_module("railcheck_pb2_grpc")
     sys.path.remove(str(out))
-
-
-@pytest.fixture
-def start(railcheck, tmp_path):
-    started = []
-
-    def start(*arguments):
-        started.append(Process([railcheck, *arguments], {}, tmp_path / str(len(started))))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
 
 
 def serve(start, tmp_path, *flags):

@@ -7,8 +7,9 @@ import time
 
 import pytest
 
+from harness.etcd import Etcd
 from harness.process import wait_until
-from harness.service import Etcd, ask, attend, gist, join, one_verdict, serve
+from harness.service import ask, attend, gist, join, one_verdict, serve
 
 PORTS = [7001, 7002]
 

@@ -1,11 +1,11 @@
 """A coordinator with TLS, real munged, and each way of being refused."""
 
 import json
-import os
 import sys
 
 import pytest
 
+from harness.munge import start_munged
 from harness.service import ask, join, one_verdict, serve
 
 ADA, BOB = "ada-0123456789abcdef", "bob-0123456789abcdef"
@@ -18,15 +18,6 @@ def identity(node, folder="certs"):
 
 def agent(box, node, *flags):
     return box.start("railcheck", "agent", f"--inventory={node}.json", *flags)
-
-
-def start_munged(box, folder="/run/munge"):
-    (box.folder / "munge.key").write_bytes(os.urandom(32))
-    box.sh(f"""
-        mkdir {folder}; cp munge.key {folder}/key
-        munged --force --key-file={folder}/key --log-file={folder}/log --seed-file={folder}/seed \
-            --pid-file={folder}/pid --socket={folder}/munge.socket.2
-    """)
 
 
 @pytest.fixture
@@ -76,7 +67,7 @@ def test_munge_names_the_user(box, coordinator):
     assert seen_by_root == [("root", "ours"), ("nobody", "theirs")]
     assert "ours" not in box.run(*as_nobody, "jobs", "--ca=/run/ca.pem")
 
-    start_munged(box, "/run/elsewhere")
+    start_munged(box, folder="/run/elsewhere")
     foreign = "--munge-socket=/run/elsewhere/munge.socket.2"
     assert "MUNGE credential was not accepted" in refused(box, "check", "n0", foreign)
 

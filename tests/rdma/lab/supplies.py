@@ -44,9 +44,8 @@ def kernel() -> Path:
     """A folder with `vmlinuz`, and `modules` numbered in the order in which they must load."""
 
     def install(folder: Path) -> None:
-        release = re.findall(r"Depends: linux-image-(\S+)", output("apt-cache", "depends", KERNEL))[
-            0
-        ]
+        depends = output("apt-cache", "depends", KERNEL)
+        release = re.findall(r"Depends: linux-image-(\S+)", depends)[0]
         folder.mkdir()
         root = folder / "package"
         unpack({f"linux-image-{release}"}, root)
