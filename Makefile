@@ -1,4 +1,4 @@
-.PHONY: bench build demo lint test test-pages test-rdma
+.PHONY: bench build demo dist lint test test-dist test-packages test-pages test-rdma test-sandbox
 
 build:
 	scripts/install build
@@ -13,6 +13,9 @@ bench:
 demo: build
 	scripts/demo
 
+dist: build
+	scripts/dist $(MACHINES)
+
 lint:
 	scripts/install build
 	scripts/lint
@@ -21,7 +24,17 @@ test: build
 	scripts/install test
 	cargo build --locked --workspace
 	cargo test --locked --workspace
-	scripts/system-tests --ignore tests/rdma --ignore tests/pages
+	scripts/system-tests $(addprefix --ignore=tests/,dist packages pages rdma)
+
+test-dist: dist
+	scripts/install systemd
+	scripts/install test-dist
+	RAILCHECK_TEST_PACKAGES=dist scripts/system-tests tests/dist tests/packages
+
+test-packages: build
+	scripts/install dist
+	scripts/install systemd
+	scripts/system-tests tests/packages
 
 test-pages: build
 	scripts/install pages
@@ -29,4 +42,9 @@ test-pages: build
 
 test-rdma: build
 	scripts/install rdma
-	scripts/system-tests tests/rdma
+	scripts/system-tests tests/rdma --ignore=tests/rdma/test_sandbox.py
+
+test-sandbox: build
+	scripts/install rdma
+	scripts/install systemd
+	scripts/system-tests tests/rdma/test_sandbox.py

@@ -3,7 +3,7 @@
     pip install grpcio grpcio-tools
     python launcher.py head:29617 'gpu[01-04]' python train.py
 
-Each node runs `railcheck agent`.
+Each node runs `railcheck agent`, and the coordinator has `--insecure`. docs/api.md shows TLS.
 """
 
 import shlex

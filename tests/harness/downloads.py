@@ -1,7 +1,8 @@
 """Large things that the tests need and Debian lacks, kept outside the tree.
 
 Each function installs its thing if it is missing. Run as a script, this installs those of
-`make test`, so that they belong to the user and not to root.
+`make test`, so that they belong to the user and not to root. Given `toolchain`, it installs that
+of `make dist` instead, and prints its folder.
 """
 
 import asyncio
@@ -24,7 +25,7 @@ def cached(name: str, install: Callable[[Path], object]) -> Path:
     folder = CACHE / name
     with FileLock(CACHE / f"{name}.lock", timeout=DEADLINE):
         if not (folder / ".complete").exists():
-            print(f"Installing {folder}", flush=True)
+            print(f"Installing {folder}", file=sys.stderr)
             shutil.rmtree(folder, ignore_errors=True)
             install(folder)
             (folder / ".complete").touch()
@@ -53,6 +54,14 @@ def open_mpi_5() -> Path:
     return conda("openmpi-5.0", "openmpi=5.0") / "bin"
 
 
+def toolchain() -> Path:
+    """Rust and C compilers that build for glibc 2.28, on x86-64 and on Arm."""
+    rust = ["rust", "rust-std-x86_64-unknown-linux-gnu", "rust-std-aarch64-unknown-linux-gnu"]
+    gcc = ["gcc_impl_linux-64=16", "gcc_impl_linux-aarch64=15"]
+    glibc = ["sysroot_linux-64=2.28", "sysroot_linux-aarch64=2.28"]
+    return conda("toolchain-1.94", *(f"{name}=1.94" for name in rust), *gcc, *glibc, "cargo-deny")
+
+
 def nccl(version: str) -> Path:
     """libnccl.so.2, where NVIDIA's wheel puts it."""
 
@@ -65,7 +74,10 @@ def nccl(version: str) -> Path:
 
 
 if __name__ == "__main__":
-    torch()
-    open_mpi_5()
-    for version in NCCL_VERSIONS:
-        nccl(version)
+    if sys.argv[1:] == ["toolchain"]:
+        print(toolchain())
+    else:
+        torch()
+        open_mpi_5()
+        for version in NCCL_VERSIONS:
+            nccl(version)
