@@ -98,7 +98,7 @@ def test_a_bad_config_is_named_and_not_tried_again(services):
         machine.sh("sed -i.good s/^key/kee/ /etc/railcheck/config.toml")
         machine.start(f"systemctl restart {unit}").expect(1)
         assert machine.property(unit, "ActiveState") == "failed"
-        machine.wait_for(f"journalctl -u {unit} | grep -q 'kee: unknown key'")
+        machine.wait_for(f"journalctl -p err -u {unit} | grep -q 'kee: unknown key'")
         machine.sh(f"mv /etc/railcheck/config.toml{{.good,}}; systemctl start {unit}")
 
 
