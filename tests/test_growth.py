@@ -1,6 +1,7 @@
 """Guards against steps that grow faster than the job, by counting work rather than timing it."""
 
 import json
+import os
 import re
 import subprocess
 
@@ -18,7 +19,15 @@ def planner(nodes, shape, *wrapper):
 
 
 def instructions(nodes, shape):
-    counter = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"]
+    # On one core the planner starts no threads, whose waiting would be counted too.
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    counter = [
+        *one_core,
+        "valgrind",
+        "--tool=cachegrind",
+        "--cache-sim=no",
+        "--cachegrind-out-file=/dev/null",
+    ]
     count = re.search(r"I\s+refs:\s+([\d,]+)", planner(nodes, shape, *counter).stderr)
     return int(count[1].replace(",", ""))
 

@@ -84,7 +84,12 @@ impl<'a> Agreement<'a> {
             let (index, address) = (gid.index, gid.address());
             let is_routable = !gid.gid.is_unicast_link_local();
             require!(is_routable, "{endpoint} takes GID {index}, which is link-local");
-            let is_own = node.socket_at(address).is_some();
+            let is_own = node
+                .inventory
+                .interfaces
+                .iter()
+                .flat_map(|it| &it.addresses)
+                .any(|it| it.addr() == address);
             require!(is_own, "{endpoint} takes GID {index}, but {address} is not its address");
             insert_sorted(&mut kinds, (gid.kind, address.is_ipv4()));
         }

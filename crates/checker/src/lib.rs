@@ -10,7 +10,10 @@ mod node;
 mod outline;
 mod selection;
 
-use railcheck_model::{Inventory, Library, Plan, Policy, Text, Transport, variables};
+use itertools::Itertools;
+use railcheck_model::{
+    Inventory, Library, NodePlan, Plan, Policy, Text, Transport, Workers, variables,
+};
 use rustc_hash::FxHashMap;
 
 use crate::agreement::Agreement;
@@ -36,58 +39,78 @@ type Checked<T = ()> = Result<T, String>;
 ///
 /// A library whose version is neither seen nor stated is taken to be recent.
 pub fn check(inventories: &[&Inventory], policy: &Policy, plan: &Plan) -> Vec<Violation> {
-    let mut unplanned: FxHashMap<&str, &Inventory> =
-        inventories.iter().map(|it| (it.node.as_str(), *it)).collect();
-    let mut found = Violations::default();
-    let mut rails = Agreement::default();
-    let mut libraries: Vec<_> =
-        plan.libraries.iter().map(|it| (it, Agreement::default())).collect();
-    for planned in &plan.nodes {
-        let name = &planned.name;
-        let Some(inventory) = unplanned.remove(name.as_str()) else {
-            found.note(None, name, || Err("it is planned twice, or is not in the job".into()));
-            continue;
-        };
-        let node = Node { inventory, policy, planned };
-        found.note(None, name, || outline::check(node, plan, &mut rails));
-        if let Err(forbidden) = variables::check_node(planned) {
-            let (variables::Forbidden::Variable(variable)
-            | variables::Forbidden::Value { name: variable, .. }) = &forbidden;
-            found.note(libraries::reader_of(variable), name, || Err(forbidden.to_string()));
-        }
-        for ((library, claim), agreement) in &mut libraries {
-            found.note(Some(**library), name, || {
-                let mut selection = node.select(**library)?;
-                // NVSHMEM has no TCP transport, so that claim is only about its bootstrap.
-                if **library == Library::Nvshmem && claim.transport == Transport::Tcp {
-                    selection.data = Data::Unknown;
-                }
-                if plan.transport == Transport::Local {
-                    return Ok(());
-                }
-                agreement::check_claim(**library, **claim, &selection)?;
-                agreement.admit(node, &selection)
-            });
-        }
-    }
-    if let Some(name) = unplanned.into_keys().min() {
-        found.note(None, name, || Err("it has no entry in the plan".into()));
-    }
-    found.0
+    let (nodes, misfit) = pair_up(inventories, policy, plan);
+    let subjects = Vec::from_iter([None].into_iter().chain(plan.libraries.keys().map(Some)));
+    let workers = Workers::for_nodes(nodes.len());
+    let forbidden = workers.map(&nodes, |node| forbidden_variable(node.planned));
+    let found = workers.map(subjects, |library| {
+        let mut agreement = Agreement::default();
+        nodes.iter().find_map(|&node| {
+            let checked = match library {
+                None => outline::check(node, plan, &mut agreement),
+                Some(&library) => check_library(node, plan, library, &mut agreement),
+            };
+            let (library, message) = (library.copied(), checked.err()?);
+            Some(Violation { library, node: node.planned.name.clone(), message })
+        })
+    });
+    let all = misfit.into_iter().chain(forbidden.into_iter().flatten().map(|it| *it));
+    all.chain(found.into_iter().flatten()).unique_by(|it| it.library).collect()
 }
 
-#[derive(Default)]
-struct Violations(Vec<Violation>);
-
-impl Violations {
-    /// Runs a check, unless its subject has already failed one.
-    fn note(&mut self, library: Option<Library>, node: &str, check: impl FnOnce() -> Checked) {
-        if self.0.iter().all(|violation| violation.library != library)
-            && let Err(message) = check()
-        {
-            self.0.push(Violation { library, node: node.into(), message });
+/// Each planned node with its inventory, and the first node that lacks one or the other.
+fn pair_up<'a>(
+    inventories: &[&'a Inventory],
+    policy: &'a Policy,
+    plan: &'a Plan,
+) -> (Vec<Node<'a>>, Option<Violation>) {
+    let mut unplanned: FxHashMap<&str, &Inventory> =
+        inventories.iter().map(|it| (it.node.as_str(), *it)).collect();
+    let (mut nodes, mut misfit) = (Vec::with_capacity(plan.nodes.len()), None);
+    for planned in &plan.nodes {
+        match unplanned.remove(planned.name.as_str()) {
+            Some(inventory) => nodes.push(Node { inventory, policy, planned }),
+            None => {
+                misfit =
+                    misfit.or(Some((&*planned.name, "it is planned twice, or is not in the job")))
+            }
         }
     }
+    let misfit =
+        misfit.or(unplanned.into_keys().min().map(|it| (it, "it has no entry in the plan")));
+    let violation = |(node, message): (&str, &str)| Violation {
+        library: None,
+        node: node.into(),
+        message: message.into(),
+    };
+    (nodes, misfit.map(violation))
+}
+
+/// Boxed, since there is one of these for each node and nearly all are `None`.
+fn forbidden_variable(planned: &NodePlan) -> Option<Box<Violation>> {
+    let forbidden = variables::check_node(planned).err()?;
+    let (variables::Forbidden::Variable(variable)
+    | variables::Forbidden::Value { name: variable, .. }) = &forbidden;
+    let (library, node) = (libraries::reader_of(variable), planned.name.clone());
+    Some(Violation { library, node, message: forbidden.to_string() }.into())
+}
+
+fn check_library<'a>(
+    node: Node<'a>,
+    plan: &Plan,
+    library: Library,
+    agreement: &mut Agreement<'a>,
+) -> Checked {
+    let (claim, mut selection) = (plan.libraries[&library], node.select(library)?);
+    // NVSHMEM has no TCP transport, so that claim is only about its bootstrap.
+    if library == Library::Nvshmem && claim.transport == Transport::Tcp {
+        selection.data = Data::Unknown;
+    }
+    if plan.transport == Transport::Local {
+        return Ok(());
+    }
+    agreement::check_claim(library, claim, &selection)?;
+    agreement.admit(node, &selection)
 }
 
 /// Returns a formatted error unless the condition holds.

@@ -14,6 +14,7 @@ mod spelling;
 mod units;
 mod validate;
 pub mod variables;
+mod workers;
 
 pub use context::{Byteps, Context, Libfabric, Nccl, OpenMpi, Release, Ucx};
 pub use finding::{Code, Finding, Severity};
@@ -31,6 +32,7 @@ pub use policy::{Deny, Library, Policy, ProbeMode, Selector, TransportPolicy};
 pub use spelling::Misspelt;
 pub use units::{PartitionKey, Rate, Version};
 pub use validate::{Invalid, limits, validate_node_name};
+pub use workers::Workers;
 
 /// A short string. Most names fit inline, which matters with millions of them in memory.
 pub type Text = compact_str::CompactString;

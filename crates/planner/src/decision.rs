@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use railcheck_model::{
-    Code, Control, Env, Evidence, LibraryShare, NodePlan, Plan, RailPort, Severity, Transport,
+    Control, Env, Evidence, LibraryShare, NodePlan, Plan, RailPort, Severity, Transport,
 };
 
 use crate::{
@@ -56,7 +56,9 @@ fn new_plan(transport: Transport, nodes: Vec<NodePlan>, launcher_env: Env) -> Pl
 }
 
 fn alone(job: &Job) -> Decision {
-    let (nodes, launcher_env, notes) = libraries::mend_alone(job).finish();
+    let settings = libraries::mend_alone(job);
+    let nodes = vec![settings.plan_of(0)];
+    let (launcher_env, notes) = settings.finish();
     let local = LibraryShare { transport: Transport::Local, rails: 0 };
     let libraries = job.libraries.iter().map(|&it| (it, local)).collect();
     Decision {
@@ -68,28 +70,23 @@ fn alone(job: &Job) -> Decision {
 
 fn together(job: &Job, with_lanes: bool) -> Decision {
     let scope = Scope::of(job);
-    let survey = |scope: &Scope| {
-        fabric::survey(job, scope, |it| transport::is_allowed(job.policy.transport, it))
+    let ports = |scope: &Scope| {
+        fabric::ports(job, scope, |it| transport::is_allowed(job.policy.transport, it))
     };
-    let (networks, fabrics) = job.both(|| Networks::find(job, &scope), || survey(&scope));
+    let (networks, all_ports) = job.workers.both(|| Networks::find(job, &scope), || ports(&scope));
+    let fabrics = fabric::survey(job, &all_ports);
     let shared = fabrics.iter().filter(|it| !it.rails.is_empty()).collect_vec();
     let chosen = shared.first().copied();
 
     let (about_sockets, about_ports) = job.known.notes(job);
     let mut notes = Vec::from_iter(scope.check(job));
     // A fault on a port that the job's own lists leave out is none of its concern.
-    let listed = Scope::as_listed(job).map(|it| survey(&it));
+    let listed_ports = Scope::as_listed(job).map(|it| ports(&it));
+    let listed = listed_ports.as_ref().map(|it| fabric::survey(job, it));
     let listed = listed.filter(|it| it.first().is_some_and(|it| !it.rails.is_empty()));
     let about_rdma =
         transport::explain(job, &networks, listed.as_ref().unwrap_or(&fabrics), about_ports);
-    let mut about_ip = networks.faults(job, chosen.is_none(), about_sockets);
-    // A node that has lost a RoCE port has lost its interface too, which needs no second note.
-    about_ip.retain(|it| {
-        it.code != Code::RailMissing
-            || !about_rdma
-                .iter()
-                .any(|cause| it.nodes.iter().all(|node| cause.nodes.binary_search(node).is_ok()))
-    });
+    let about_ip = networks.faults(job, chosen.is_none(), about_sockets, &about_rdma);
     notes.extend(about_ip.into_iter().chain(about_rdma));
     notes.extend(libraries::inspect(job));
 
@@ -102,13 +99,16 @@ fn together(job: &Job, with_lanes: bool) -> Decision {
         Vec::new()
     };
     let plan = setup.map(|(control, setup)| {
-        let (mut nodes, launcher_env, about_settings) = setup.settings.finish();
+        let nodes = job.each(|node| {
+            let pick = &control.picks[node];
+            NodePlan {
+                control: Some(Control { interface: pick.name().into(), address: pick.ip() }),
+                rails: chosen.map_or_else(Vec::new, |it| rail_ports(it, node)),
+                ..setup.settings.plan_of(node)
+            }
+        });
+        let (launcher_env, about_settings) = setup.settings.finish();
         notes.extend(about_settings);
-        for (node, pick) in nodes.iter_mut().zip(&control.picks) {
-            node.control =
-                Some(Control { interface: pick.interface.name.clone(), address: pick.ip() });
-            node.rails = chosen.map_or_else(Vec::new, |it| rail_ports(it, pick.node));
-        }
         Plan {
             rail_rate: chosen.map(|it| it.rate).filter(|it| it.mbps > 0),
             control_rate: control.rate,
@@ -122,8 +122,7 @@ fn together(job: &Job, with_lanes: bool) -> Decision {
 }
 
 fn rail_ports(fabric: &Fabric, node: usize) -> Vec<RailPort> {
-    let members = fabric.rails.iter().map(|rail| &rail[node]);
-    members
+    fabric::of_node(&fabric.rails, node)
         .map(|it| RailPort {
             device: it.device.name.clone(),
             port: it.port.port,

@@ -1,7 +1,5 @@
 //! The last steps: the independent check, the digest, and the verdict.
 
-use std::io::{BufWriter, Write};
-
 use railcheck_checker::Violation;
 use railcheck_model::{Code, Outcome, Plan, Text};
 
@@ -9,7 +7,7 @@ use crate::{alternative, decision::Decision, job::Job, libraries, note::Note};
 
 pub(crate) fn issue(job: &Job, mut decision: Decision) -> Outcome {
     let check = |plan| railcheck_checker::check(&job.nodes, job.policy, plan);
-    let (violations, (alternative, mut hash)) = job.both(
+    let (violations, (alternative, mut hash)) = job.workers.both(
         || decision.agreed().map(check).unwrap_or_default(),
         || (alternative::find(job, &decision), decision.agreed().map(digest)),
     );
@@ -45,15 +43,10 @@ fn withhold(job: &Job, plan: &mut Plan, violation: Violation) -> Note {
 
 /// Of the settings alone, so that probing a plan does not change its digest.
 fn digest(plan: &Plan) -> Text {
+    let settings = (plan.transport, &plan.libraries, &plan.nodes, &plan.launcher_env);
     let mut hasher = blake3::Hasher::new();
-    let mut input = BufWriter::with_capacity(1 << 16, &mut hasher);
-    // Neither a hasher nor these types can fail.
-    let _ = serde_json::to_writer(
-        &mut input,
-        &(plan.transport, &plan.libraries, &plan.nodes, &plan.launcher_env),
-    );
-    let _ = input.flush();
-    drop(input);
+    // Neither a hasher nor these types can fail. The buffer is flushed as it is dropped.
+    let _ = postcard::to_io(&settings, std::io::BufWriter::with_capacity(1 << 16, &mut hasher));
     hasher.finalize().to_hex()[..32].into()
 }
 

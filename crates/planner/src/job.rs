@@ -1,12 +1,11 @@
 //! The planner's input, with the nodes in a fixed order so that an index names a node.
 
-use std::{collections::BTreeSet, fmt, ops::Range, panic, thread};
+use std::{collections::BTreeSet, fmt, ops::Range};
 
-use railcheck_model::{Inventory, Library, Policy, hostlist};
+use railcheck_model::{Inventory, Library, Policy, Workers, hostlist};
+use rustc_hash::FxHashSet;
 
 use crate::{ip::Routes, libraries, probing::Known};
-
-const NODES_WORTH_A_THREAD: usize = 256;
 
 pub(crate) struct Job<'a> {
     pub(crate) nodes: Vec<&'a Inventory>,
@@ -15,6 +14,9 @@ pub(crate) struct Job<'a> {
     pub(crate) routes: Routes<'a>,
     /// The libraries that get settings.
     pub(crate) libraries: BTreeSet<Library>,
+    pub(crate) workers: Workers,
+    /// The names that some node's environment or config files hold.
+    variables: FxHashSet<&'a str>,
 }
 
 pub(crate) fn in_order<'a>(inventories: &[&'a Inventory]) -> Vec<&'a Inventory> {
@@ -26,8 +28,18 @@ pub(crate) fn in_order<'a>(inventories: &[&'a Inventory]) -> Vec<&'a Inventory> 
 impl<'a> Job<'a> {
     /// `nodes` come from [`in_order`].
     pub(crate) fn new(nodes: Vec<&'a Inventory>, policy: &'a Policy, known: &'a Known) -> Self {
-        let libraries = libraries::wanted(&nodes, policy);
-        Self { routes: Routes::of(&nodes), nodes, policy, known, libraries }
+        let workers = Workers::for_nodes(nodes.len());
+        let variables = || nodes.iter().flat_map(|node| libraries::variables(node)).collect();
+        let (routes, (libraries, variables)) = workers.both(
+            || Routes::of(&nodes, workers),
+            || (libraries::wanted(&nodes, policy), variables()),
+        );
+        Self { nodes, policy, known, routes, libraries, workers, variables }
+    }
+
+    /// Whether any node has this variable. Most are on none, which spares a visit to each.
+    pub(crate) fn inherits(&self, variable: &str) -> bool {
+        self.variables.contains(variable)
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -68,19 +80,9 @@ impl<'a> Job<'a> {
         self.policy.libs.contains(&library)
     }
 
-    /// Does two things, side by side if the job is large enough to repay a thread.
-    pub(crate) fn both<A: Send, B>(
-        &self,
-        first: impl FnOnce() -> A + Send,
-        second: impl FnOnce() -> B,
-    ) -> (A, B) {
-        if self.size() < NODES_WORTH_A_THREAD {
-            return (first(), second());
-        }
-        thread::scope(|scope| {
-            let (first, second) = (scope.spawn(first), second());
-            (first.join().unwrap_or_else(|it| panic::resume_unwind(it)), second)
-        })
+    /// One value for each node, worked out on several cores if the job is large.
+    pub(crate) fn each<T: Send>(&self, work: impl Fn(usize) -> T + Send + Sync) -> Vec<T> {
+        self.workers.map(self.all(), work)
     }
 
     pub(crate) fn who(&self, nodes: &[usize]) -> Who {

@@ -122,7 +122,9 @@ impl Note {
     pub(crate) fn judge(&mut self, policy: &Policy) {
         let is_denied = policy.deny.contains(&Deny::Code(self.code));
         if self.is_final {
-        } else if policy.allow.contains(&self.code) && !is_denied {
+            return;
+        }
+        if policy.allow.contains(&self.code) && !is_denied {
             self.severity = Severity::Info;
         } else if self.severity != Severity::Error
             && (is_denied

@@ -9,7 +9,7 @@ use railcheck_model::Rate;
 use super::{
     Member, Rail,
     ports::Ports,
-    rails::{line_up, sort_by_position},
+    rails::{Own, line_up, sort_by_position},
 };
 use crate::{job::Job, tally};
 
@@ -17,7 +17,7 @@ use crate::{job::Job, tally};
 pub(super) struct Bundle<'a> {
     /// How many rails at least half the nodes have.
     pub(super) expected: usize,
-    pub(super) by_node: Vec<Vec<Member<'a>>>,
+    pub(super) by_node: Vec<Own<'a>>,
 }
 
 impl Bundle<'_> {
@@ -37,7 +37,7 @@ pub(super) struct Class<'a> {
 
 impl<'a> Class<'a> {
     /// The fastest first. Where no rail is expected, one empty class stands for the ports there are.
-    pub(super) fn all(job: &Job, ports: &Ports<'a>) -> Vec<Self> {
+    pub(super) fn all(job: &Job, ports: &'a Ports<'a>) -> Vec<Self> {
         let mut networks: BTreeMap<u32, Vec<(usize, &Member<'a>)>> = BTreeMap::new();
         for (node, _, member) in ports.working() {
             if let Some(network) = member.network {
@@ -45,13 +45,13 @@ impl<'a> Class<'a> {
             }
         }
         let mut classes: BTreeMap<Rate, Vec<Bundle>> = BTreeMap::new();
-        for members in networks
-            .values()
-            .filter(|it| job.is_at_least_half(it.iter().map(|it| it.0).dedup().count()))
-        {
-            for (rate, bundle) in bundles(job, ports, members) {
-                classes.entry(rate).or_default().push(bundle);
-            }
+        networks.retain(|_, it| job.is_at_least_half(it.iter().map(|it| it.0).dedup().count()));
+        let has_fault = ports.members.iter().any(|it| it.fault.is_some());
+        let seats = |members: &[_]| if has_fault { seats(job, ports, members) } else { 0 };
+        let sorted =
+            job.workers.map(&networks, |(_, members)| bundles(job, members, seats(members)));
+        for (rate, bundle) in sorted.into_iter().flatten() {
+            classes.entry(rate).or_default().push(bundle);
         }
         if classes.is_empty() {
             classes.insert(
@@ -66,16 +66,16 @@ impl<'a> Class<'a> {
         self.bundles.iter().map(|it| it.expected).sum()
     }
 
-    pub(super) fn held_by(&self, node: usize) -> impl Iterator<Item = &Member<'a>> {
-        self.bundles.iter().flat_map(move |it| &it.by_node[node])
+    pub(super) fn held_by(&self, node: usize) -> impl Iterator<Item = &'a Member<'a>> {
+        self.bundles.iter().flat_map(move |it| &it.by_node[node]).copied()
     }
 
     pub(super) fn lacks(&self, node: usize) -> usize {
         self.bundles.iter().map(|it| it.expected.saturating_sub(it.by_node[node].len())).sum()
     }
 
-    pub(super) fn shared_rails(&self) -> Vec<Rail<'a>> {
-        let mut rails = self.bundles.iter().flat_map(|it| line_up(&it.by_node)).collect_vec();
+    pub(super) fn shared_rails(&self, job: &Job) -> Vec<Rail<'a>> {
+        let mut rails = job.workers.map(&self.bundles, |it| line_up(&it.by_node)).concat();
         sort_by_position(&mut rails);
         rails
     }
@@ -98,7 +98,7 @@ impl<'a> Class<'a> {
     }
 
     /// The rails that would be whole if the lacking nodes' stray ports turned out to connect.
-    pub(super) fn guesses(&self, job: &Job, ports: &Ports<'a>) -> Vec<Rail<'a>> {
+    pub(super) fn guesses(&self, job: &Job, ports: &'a Ports<'a>) -> Vec<Rail<'a>> {
         let is_stray = |node: usize, it: &Member| {
             let is_held =
                 |bundle: &Bundle| bundle.by_node[node].iter().any(|held| held.order == it.order);
@@ -133,10 +133,12 @@ impl<'a> Class<'a> {
 /// their second fastest, and so on.
 fn profile(job: &Job, members: &[(usize, &Member)]) -> BTreeMap<Rate, usize> {
     let mut ranks: Vec<Vec<Rate>> = Vec::new();
+    let mut rates = Vec::new();
     for own in members.chunk_by(|a, b| a.0 == b.0) {
         ranks.resize_with(ranks.len().max(own.len()), Vec::new);
-        let rates = own.iter().map(|(_, it)| it.rate()).sorted_unstable_by_key(|&it| Reverse(it));
-        ranks.iter_mut().zip(rates).for_each(|(rank, rate)| rank.push(rate));
+        rates.extend(own.iter().map(|(_, it)| it.rate()));
+        rates.sort_unstable_by_key(|&it| Reverse(it));
+        ranks.iter_mut().zip(rates.drain(..)).for_each(|(rank, rate)| rank.push(rate));
     }
     let expected = ranks.into_iter().filter(|rank| job.is_at_least_half(rank.len()));
     tally::counts(expected.filter_map(tally::commonest))
@@ -145,9 +147,6 @@ fn profile(job: &Job, members: &[(usize, &Member)]) -> BTreeMap<Rate, usize> {
 /// How many ports of one network at least half the nodes would have if none had failed. Where
 /// most nodes each lose a different port, counting those that work would hide the loss.
 fn seats<'a>(job: &Job, ports: &Ports<'a>, members: &[(usize, &Member<'a>)]) -> usize {
-    if ports.members.iter().all(|it| it.fault.is_none()) {
-        return 0;
-    }
     // Without GPUs to go by, a name says more than the order in which devices came up.
     let place = |it: &Member<'a>| {
         it.device.gpu.map(|_| it.position()).ok_or((&it.device.name, it.port.port))
@@ -168,33 +167,35 @@ fn seats<'a>(job: &Job, ports: &Ports<'a>, members: &[(usize, &Member<'a>)]) -> 
 
 fn bundles<'a>(
     job: &Job,
-    ports: &Ports<'a>,
-    members: &[(usize, &Member<'a>)],
+    members: &[(usize, &'a Member<'a>)],
+    seats: usize,
 ) -> Vec<(Rate, Bundle<'a>)> {
     let empty =
-        |(rate, expected)| (rate, Bundle { expected, by_node: vec![Vec::new(); job.size()] });
+        |(rate, expected)| (rate, Bundle { expected, by_node: vec![Own::new(); job.size()] });
     let mut profile = profile(job, members);
     if let Ok(expected) = profile.values_mut().exactly_one() {
-        *expected = seats(job, ports, members).max(*expected);
+        *expected = seats.max(*expected);
     }
     let mut bundles = profile.into_iter().rev().map(empty).collect_vec();
     let mut off_rate = Vec::new();
     for &(node, member) in members {
         match bundles.iter_mut().find(|(rate, _)| *rate == member.rate()) {
-            Some((_, bundle)) => bundle.by_node[node].push(*member),
-            None => off_rate.push((node, *member)),
+            Some((_, bundle)) => bundle.by_node[node].push(member),
+            None => off_rate.push((node, member)),
         }
+    }
+    let lacking =
+        job.those(|node| bundles.iter().any(|(_, it)| it.by_node[node].len() < it.expected));
+    if lacking.is_empty() {
+        return bundles;
     }
     let mut off_rate = off_rate.into_iter().into_group_map();
     let usual = bundles
         .iter()
-        .map(|(_, it)| tally::counts(it.by_node.iter().flatten().map(Member::position)))
+        .map(|(_, it)| tally::counts(it.by_node.iter().flatten().map(|it| it.position())))
         .collect_vec();
-    for node in job.all() {
+    for node in lacking {
         let mut spare = off_rate.remove(&node).unwrap_or_default();
-        if bundles.iter().all(|(_, it)| it.by_node[node].len() >= it.expected) {
-            continue;
-        }
         // A port that trained down to the storage rate shows as one storage port too many.
         let holders = |class: usize, it: &Member| usual[class].get(&it.position()).copied();
         for (class, (_, bundle)) in bundles.iter_mut().enumerate() {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use railcheck_model::{Code, Inventory};
 
-use super::{Fabric, Member, Rail, position, shortage};
+use super::{Fabric, Member, Rail, of_node, position, shortage};
 use crate::{
     job::{Job, count_of},
     libraries,
@@ -28,7 +28,7 @@ fn leave_out_unequal_mtus(job: &Job, fabric: &mut Fabric) -> Option<Note> {
         .rails
         .iter()
         .cloned()
-        .partition(|rail| rail.iter().filter_map(Member::mtu).all_equal());
+        .partition(|rail| rail.iter().filter_map(|it| it.mtu()).all_equal());
     let mut rows = Vec::new();
     for rail in &uneven {
         let mtus = || job.all().filter_map(|node| Some((node, rail[node].mtu()?)));
@@ -73,8 +73,12 @@ fn leave_out_unequal_mtus(job: &Job, fabric: &mut Fabric) -> Option<Note> {
     Some(Note::warning(Code::MtuMismatch, odd, message, remedy).seen(job, rows).costly())
 }
 
+fn beside_its_gpu(member: &Member) -> String {
+    member.name() + &member.gpu().map(|gpu| format!(" (GPU {gpu})")).unwrap_or_default()
+}
+
 fn crossed(job: &Job, rails: &[Rail]) -> Option<Note> {
-    let (odd, enumeration) = position::crossed(rails, libraries::enumerations(job))?;
+    let (odd, enumeration) = position::crossed(job, rails, libraries::enumerations(job))?;
     let usual = job.others(&odd).first().copied();
     let describe = |node: usize| {
         let model = usual.unwrap_or(if node == 0 { job.size() - 1 } else { 0 });
@@ -82,11 +86,14 @@ fn crossed(job: &Job, rails: &[Rail]) -> Option<Note> {
             .into_iter()
             .take(4)
             .map(|(at, member)| {
-                let beside =
-                    member.device.gpu.map(|gpu| format!(" (GPU {gpu})")).unwrap_or_default();
                 let network =
                     member.address().map(|it| format!(", {}", it.trunc())).unwrap_or_default();
-                format!("{}{beside} is on rail {at}{network}", member.name())
+                let peer = beside_its_gpu(rails[at][model]);
+                format!(
+                    "{} shares a rail with {}'s {peer}{network}",
+                    beside_its_gpu(member),
+                    job.name(model)
+                )
             });
         Some(misplaced.format("; ").to_string())
             .filter(|it| !it.is_empty())
@@ -108,7 +115,7 @@ fn crossed(job: &Job, rails: &[Rail]) -> Option<Note> {
 }
 
 fn slow_links(job: &Job, fabric: &Fabric) -> Option<Note> {
-    let members = fabric.rails.iter().flat_map(|rail| rail.iter().enumerate());
+    let members = fabric.rails.iter().flat_map(|rail| rail.iter().copied().enumerate());
     let slow =
         members.filter(|(_, it)| it.rate() < fabric.rate && it.rate().mbps > 0).collect_vec();
     let odd = slow.iter().map(|it| it.0).sorted().dedup().collect_vec();
@@ -145,16 +152,17 @@ fn has_source_route(node: &Inventory, member: &Member) -> bool {
 /// By default Linux answers ARP for any of its addresses on any NIC, and replies by one of them.
 fn shared_subnets(job: &Job, rails: &[Rail]) -> Vec<Note> {
     let (mut flux, mut unrouted) = (Vec::new(), Vec::new());
-    for node in job.all() {
-        let own = || rails.iter().map(|rail| &rail[node]);
+    let sharing = job.each(|node| {
         let shares = |it: &&Member| {
             it.gid.is_some_and(|(_, interface, address)| {
-                own().filter_map(|it| it.gid).any(|(_, other, peer)| {
+                of_node(rails, node).filter_map(|it| it.gid).any(|(_, other, peer)| {
                     !std::ptr::eq(other, interface) && address.contains(&peer.addr())
                 })
             })
         };
-        let sharing = own().filter(shares).collect_vec();
+        of_node(rails, node).filter(shares).collect_vec()
+    });
+    for (node, sharing) in sharing.iter().enumerate() {
         let settings =
             || sharing.iter().map(|it| it.gid.and_then(|(_, interface, _)| interface.arp));
         let names = || {

@@ -17,7 +17,7 @@ pub(crate) fn ipoib_segment(
     node: &Inventory,
     interface: &Interface,
 ) -> Option<(u64, u32, Option<u16>)> {
-    let ports = node.ports().take_while(|_| interface.kind == InterfaceKind::Ipoib);
+    let ports = (interface.kind == InterfaceKind::Ipoib).then(|| node.ports())?;
     let port =
         ports.map(|(_, port)| port).find(|it| it.interface.as_ref() == Some(&interface.name))?;
     let partition = port.pkeys.iter().find(|it| it.index == 0).map(|it| it.key.partition());

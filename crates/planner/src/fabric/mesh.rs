@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use railcheck_model::{Code, Transport};
 
-use super::{Fabric, Member, ports::Ports, rails::line_up};
+use super::{
+    Fabric, Member,
+    ports::Ports,
+    rails::{Own, line_up},
+};
 use crate::{components::Components, job::Job, libraries, note::Note, tally};
 
 /// Where `fabrics` share no rail because the nodes form a mesh or a ring, puts that in their place.
-pub(super) fn consider<'a>(job: &Job<'a>, ports: &Ports<'a>, fabrics: &mut Vec<Fabric<'a>>) {
+pub(super) fn consider<'a>(job: &Job<'a>, ports: &'a Ports<'a>, fabrics: &mut Vec<Fabric<'a>>) {
     let Some((by_node, pairs)) = cables(job, ports) else { return };
     let rails = line_up(&by_node);
     let is_full = pairs == job.size() * (job.size() - 1) / 2;
@@ -40,7 +44,7 @@ pub(super) fn consider<'a>(job: &Job<'a>, ports: &Ports<'a>, fabrics: &mut Vec<F
     });
     *fabrics = vec![Fabric {
         transport: Transport::Roce,
-        rate: tally::commonest(by_node.iter().flatten().map(Member::rate)).unwrap_or_default(),
+        rate: tally::commonest(by_node.iter().flatten().map(|it| it.rate())).unwrap_or_default(),
         is_switchless: true,
         expected: rails.len(),
         of_majority: rails.len(),
@@ -53,15 +57,15 @@ pub(super) fn consider<'a>(job: &Job<'a>, ports: &Ports<'a>, fabrics: &mut Vec<F
 
 /// Each node's ports that lead to exactly one other node, and how many pairs they join. `None`
 /// unless they join the whole job, with as many on every node.
-fn cables<'a>(job: &Job, ports: &Ports<'a>) -> Option<(Vec<Vec<Member<'a>>>, usize)> {
-    let mut networks: BTreeMap<u32, Vec<(usize, Member<'a>)>> = BTreeMap::new();
+fn cables<'a>(job: &Job, ports: &'a Ports<'a>) -> Option<(Vec<Own<'a>>, usize)> {
+    let mut networks: BTreeMap<u32, Vec<(usize, &Member)>> = BTreeMap::new();
     for (node, _, member) in ports.working() {
         member
             .network
             .into_iter()
-            .for_each(|it| networks.entry(it).or_default().push((node, *member)));
+            .for_each(|it| networks.entry(it).or_default().push((node, member)));
     }
-    let mut by_node = vec![Vec::new(); job.size()];
+    let mut by_node = vec![Own::new(); job.size()];
     let mut joined = Components::new(job.size());
     let mut pairs = Vec::new();
     for ends in networks.values() {
@@ -73,6 +77,6 @@ fn cables<'a>(job: &Job, ports: &Ports<'a>) -> Option<(Vec<Vec<Member<'a>>>, usi
         }
     }
     let is_whole = job.size() > 2 && job.all().map(|node| joined.root(node)).all_equal();
-    (is_whole && by_node.iter().map(Vec::len).all_equal())
+    (is_whole && by_node.iter().map(Own::len).all_equal())
         .then(|| (by_node, pairs.into_iter().unique().count()))
 }

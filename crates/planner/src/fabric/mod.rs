@@ -17,7 +17,7 @@ use itertools::Itertools;
 pub(crate) use ports::Member;
 pub(crate) use position::{Enumeration, aligned};
 use railcheck_model::{Link, Rate, Transport};
-pub(crate) use rails::{Rail, network_count, regroup, with_one_value};
+pub(crate) use rails::{Rail, network_count, of_node, regroup, with_one_value};
 
 use self::{classes::Class, ports::Ports};
 use crate::{job::Job, note::Note, scope::Scope};
@@ -63,30 +63,36 @@ impl Fabric<'_> {
     }
 }
 
-/// Every fabric that some node has a port on, with the most shared bandwidth first.
-pub(crate) fn survey<'a>(
+/// The ports of each wanted link layer, each with its network or its fault.
+pub(crate) fn ports<'a>(
     job: &Job<'a>,
     scope: &Scope,
     wanted: impl Fn(Transport) -> bool,
-) -> Vec<Fabric<'a>> {
+) -> Vec<Ports<'a>> {
+    let links = TRANSPORTS.into_iter().filter(|&it| wanted(it)).filter_map(Transport::link);
+    let mut all = Ports::collect(job, scope, links);
+    for ports in &mut all {
+        match ports.link {
+            Link::Roce => roce::label(job, scope, ports),
+            _ => infiniband::label(job, ports),
+        }
+    }
+    all
+}
+
+/// Every fabric that some node has a port on, with the most shared bandwidth first.
+pub(crate) fn survey<'a>(job: &Job<'a>, ports: &'a [Ports<'a>]) -> Vec<Fabric<'a>> {
     let mut fabrics = Vec::new();
-    for (transport, link) in
-        TRANSPORTS.into_iter().filter(|&it| wanted(it)).filter_map(|it| Some((it, it.link()?)))
-    {
-        let mut ports = Ports::collect(job, scope, link);
-        if ports.members.is_empty() {
+    for transport in TRANSPORTS {
+        let Some(ports) = ports.iter().find(|it| Some(it.link) == transport.link()) else {
             continue;
-        }
-        match link {
-            Link::Roce => roce::label(job, scope, &mut ports),
-            _ => infiniband::label(job, &mut ports),
-        }
-        let mut found = Class::all(job, &ports)
+        };
+        let mut found = Class::all(job, ports)
             .iter()
-            .map(|class| from_class(job, transport, &ports, class))
+            .map(|class| from_class(job, transport, ports, class))
             .collect_vec();
-        if link == Link::Roce && found.iter().all(|it| it.rails.is_empty()) {
-            mesh::consider(job, &ports, &mut found);
+        if ports.link == Link::Roce && found.iter().all(|it| it.rails.is_empty()) {
+            mesh::consider(job, ports, &mut found);
         }
         fabrics.extend(found);
     }
@@ -97,10 +103,10 @@ pub(crate) fn survey<'a>(
 fn from_class<'a>(
     job: &Job<'a>,
     transport: Transport,
-    ports: &Ports<'a>,
+    ports: &'a Ports<'a>,
     class: &Class<'a>,
 ) -> Fabric<'a> {
-    let rails = class.shared_rails();
+    let rails = class.shared_rails(job);
     let mut fabric = Fabric {
         transport,
         rate: class.rate,

@@ -30,7 +30,6 @@ pub(super) enum Fault {
 }
 
 /// A port, with what the planner has settled about it.
-#[derive(Clone, Copy)]
 pub(crate) struct Member<'a> {
     pub(crate) device: &'a Device,
     pub(crate) port: &'a Port,
@@ -78,13 +77,17 @@ impl<'a> Member<'a> {
         self.gpu
     }
 
-    /// Where the port does not say, its rate is its interface's, and so is its MTU, less 96 bytes
-    /// of headers.
+    /// Where the port does not say, its rate is its interface's.
+    pub(super) fn rate_on(&self, interface: &Interface) -> Option<Rate> {
+        self.rate.or_else(|| Some(Rate { mbps: interface.speed_mbps? }))
+    }
+
+    /// Where the port does not say, its MTU is its interface's, less 96 bytes of headers.
     pub(super) fn use_gid(&mut self, gid: &'a Gid, index: u16, home: Attachment<'a>) {
         let interface = home.interface;
         self.gid = Some((gid, interface, home.address));
         self.gid_index = Some(index);
-        self.rate = self.rate.or_else(|| Some(Rate { mbps: interface.speed_mbps? }));
+        self.rate = self.rate_on(interface);
         self.mtu = self
             .mtu
             .or_else(|| Some(1 << interface.mtu.saturating_sub(96).clamp(256, 4096).ilog2()));
@@ -105,7 +108,7 @@ impl<'a> Member<'a> {
     }
 }
 
-pub(super) struct Ports<'a> {
+pub(crate) struct Ports<'a> {
     pub(super) link: Link,
     /// In node order.
     pub(super) members: Vec<Member<'a>>,
@@ -113,38 +116,50 @@ pub(super) struct Ports<'a> {
 }
 
 impl<'a> Ports<'a> {
-    pub(super) fn collect(job: &Job<'a>, scope: &Scope, link: Link) -> Self {
-        let mut members: Vec<Member> = Vec::new();
-        let mut starts = vec![0];
+    /// Those of each of `links` that some node has a port of.
+    pub(super) fn collect(
+        job: &Job<'a>,
+        scope: &Scope,
+        links: impl Iterator<Item = Link>,
+    ) -> Vec<Self> {
+        let mut all: Vec<_> =
+            links.map(|link| Self { link, members: Vec::new(), starts: vec![0] }).collect();
+        let devices = job.nodes.iter().map(|node| node.rdma.len()).sum();
         for node in &job.nodes {
-            let start = members.len();
             for ((device, port), order) in node.ports().zip(0..) {
-                if port.link == link
+                if let Some(ports) = all.iter_mut().find(|it| it.link == port.link)
                     && can_be_listed(&device.name)
                     && scope.allows_port(node, device, port)
                 {
-                    let seat =
-                        members[start..].iter().filter(|it| it.gpu == device.gpu).count() as u16;
-                    let fault = fault(job, node, device, port);
-                    members.push(Member {
-                        device,
-                        port,
-                        gid: None,
-                        pkey: None,
-                        network: None,
-                        order,
-                        seat,
-                        fault,
-                        gpu: device.gpu,
-                        rate: port.rate,
-                        mtu: port.mtu,
-                        gid_index: None,
-                    });
+                    if ports.members.is_empty() {
+                        ports.members.reserve(devices);
+                    }
+                    ports.add(device, port, order, fault(job, node, device, port));
                 }
             }
-            starts.push(members.len());
+            all.iter_mut().for_each(|it| it.starts.push(it.members.len()));
         }
-        Self { link, members, starts }
+        all.retain(|it| !it.members.is_empty());
+        all
+    }
+
+    /// Gives the last node one more port.
+    fn add(&mut self, device: &'a Device, port: &'a Port, order: u16, fault: Option<Fault>) {
+        let own = &self.members[self.starts[self.starts.len() - 1]..];
+        self.members.push(Member {
+            device,
+            port,
+            gid: None,
+            pkey: None,
+            network: None,
+            order,
+            seat: own.iter().filter(|it| it.gpu == device.gpu).count() as u16,
+            fault,
+            gpu: device.gpu,
+            rate: port.rate,
+            mtu: port.mtu,
+            gid_index: None,
+        });
     }
 
     pub(super) fn range(&self, node: usize) -> Range<usize> {
@@ -164,7 +179,7 @@ impl<'a> Ports<'a> {
 
     /// Lets probes overrule inference about which ports connect.
     pub(super) fn relabel_as_probed(&mut self, job: &Job) {
-        for node in job.all() {
+        for node in job.all().filter(|_| job.known.corrects_networks()) {
             let range = self.range(node);
             for member in &mut self.members[range] {
                 if let Some(network) =

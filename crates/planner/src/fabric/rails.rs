@@ -1,14 +1,26 @@
 //! Lines ports up into rails, and narrows a set of rails to what a library can follow.
 
-use std::{cmp::Reverse, rc::Rc};
+use std::{cmp::Reverse, sync::Arc};
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 
 use super::Member;
 use crate::tally;
 
 /// One port of each node, in node order. Cheap to clone.
-pub(crate) type Rail<'a> = Rc<[Member<'a>]>;
+pub(crate) type Rail<'a> = Arc<[&'a Member<'a>]>;
+
+/// One node's ports on one network.
+pub(super) type Own<'a> = SmallVec<[&'a Member<'a>; 2]>;
+
+/// A node's port on each rail.
+pub(crate) fn of_node<'a>(
+    rails: &[Rail<'a>],
+    node: usize,
+) -> impl Iterator<Item = &'a Member<'a>> + Clone {
+    rails.iter().map(move |rail| rail[node])
+}
 
 pub(crate) fn network_count(rails: &[Rail]) -> usize {
     rails.iter().map(|rail| rail[0].network).unique().count()
@@ -16,13 +28,13 @@ pub(crate) fn network_count(rails: &[Rail]) -> usize {
 
 /// Makes as many rails of one network as its poorest node has ports. Where nodes must leave some
 /// out, they keep the positions that most of them serve.
-pub(super) fn line_up<'a>(by_node: &[Vec<Member<'a>>]) -> Vec<Rail<'a>> {
-    let count = by_node.iter().map(Vec::len).min().unwrap_or(0);
-    let served = tally::counts(by_node.iter().flatten().map(Member::position));
+pub(super) fn line_up<'a>(by_node: &[Own<'a>]) -> Vec<Rail<'a>> {
+    let count = by_node.iter().map(Own::len).min().unwrap_or(0);
+    let served = tally::counts(by_node.iter().flatten().map(|it| it.position()));
     let popular = served.iter().sorted_by_key(|&(_, &nodes)| Reverse(nodes)).take(count);
     let positions = popular.map(|(&position, _)| position).sorted().collect_vec();
 
-    let mut rails = vec![Vec::with_capacity(by_node.len()); count];
+    let mut rails = vec![Vec::<&Member>::new(); count];
     for own in by_node {
         let spare = own.iter().filter(|it| !positions.contains(&it.position()));
         let mut spare = spare.sorted_by_key(|it| it.position());
@@ -34,7 +46,7 @@ pub(super) fn line_up<'a>(by_node: &[Vec<Member<'a>>]) -> Vec<Rail<'a>> {
 }
 
 pub(super) fn sort_by_position(rails: &mut [Rail]) {
-    rails.sort_by_cached_key(|rail| tally::commonest(rail.iter().map(Member::position)));
+    rails.sort_by_cached_key(|rail| tally::commonest(rail.iter().map(|it| it.position())));
 }
 
 /// The rails that remain when each node keeps only some of its ports.
@@ -64,7 +76,7 @@ pub(crate) fn with_one_value<'a>(
 ) -> Vec<Rail<'a>> {
     let nodes = rails.first().map_or(0, |rail| rail.len());
     let commonest =
-        |node: usize| tally::commonest(rails.iter().map(|rail| Reverse(value(&rail[node]))));
+        |node: usize| tally::commonest(rails.iter().map(|rail| Reverse(value(rail[node]))));
     let own_best = (0..nodes).map(commonest).collect_vec();
     let each_alone = regroup(rails, |node, it| own_best[node] == Some(Reverse(value(it))));
     // On isolated rails, nodes that each choose alone can end up with none in common.

@@ -49,7 +49,11 @@ struct Choice<'a> {
 
 /// What every port would get under one flavour.
 struct Labelling<'a> {
-    members: Vec<Member<'a>>,
+    choices: Vec<Choice<'a>>,
+    /// Where each choice's address is configured.
+    homes: Vec<Attachment<'a>>,
+    /// For each port, its choice and the network that it leads to.
+    picks: Vec<Option<(usize, Option<u32>)>>,
     /// The bandwidth on networks that join all nodes, then on those that join at least half.
     worth: (u64, u64),
     is_flawless: bool,
@@ -57,7 +61,8 @@ struct Labelling<'a> {
 
 pub(super) fn label<'a>(job: &Job<'a>, scope: &Scope, ports: &mut Ports<'a>) {
     let mut asked_for = vec![None; ports.members.len()];
-    for (node, at, member) in ports.working() {
+    let may_ask = libraries::may_ask_for_gids(job);
+    for (node, at, member) in ports.working().take_while(|_| may_ask) {
         let index = libraries::gid_asked_for(job, node, member.port);
         asked_for[at] = index.and_then(|index| {
             member.port.gids.iter().find(|it| it.index == index && is_routable(it))
@@ -78,8 +83,12 @@ pub(super) fn label<'a>(job: &Job<'a>, scope: &Scope, ports: &mut Ports<'a>) {
             break;
         }
     }
-    if let Some(best) = best {
-        ports.members = best.members;
+    if let Some(Labelling { choices, homes, picks, .. }) = best {
+        for (at, network) in picks.into_iter().flatten() {
+            let member = &mut ports.members[choices[at].member];
+            member.use_gid(choices[at].gid, choices[at].index, homes[at]);
+            member.network = network;
+        }
     }
     let mut faults = Vec::new();
     for (node, at, member) in ports.working().filter(|(.., it)| it.gid.is_none()) {
@@ -127,7 +136,8 @@ fn label_with<'a>(
     wanted: Flavour,
     asked_for: &[Option<&Gid>],
 ) -> Option<Labelling<'a>> {
-    let (mut attachments, mut choices) = (Vec::new(), Vec::new());
+    let (mut attachments, mut choices) =
+        (Vec::with_capacity(asked_for.len()), Vec::with_capacity(asked_for.len()));
     for (node, at, member) in ports.working() {
         for gid in member.port.gids.iter().filter(|it| flavour(it) == wanted && is_routable(it)) {
             if let Some((interface, address)) = home(job.nodes[node], gid)
@@ -159,19 +169,19 @@ fn label_with<'a>(
         )
     });
 
-    let mut members = ports.members.clone();
+    let mut picks = vec![None; ports.members.len()];
     let mut settle = |candidates: &[usize], network: Option<u32>| {
         let by_port = candidates.chunk_by(|&a, &b| choices[a].member == choices[b].member);
         let best = by_port.filter_map(|own| {
             own.iter().copied().min_by_key(|&it| (!choices[it].is_asked_for, choices[it].index))
         });
         let mut bandwidth = 0;
-        for (choice, attachment) in best.map(|it| (&choices[it], attachments[it])) {
-            let member = &mut members[choice.member];
-            if member.gid.is_none() {
-                member.use_gid(choice.gid, choice.index, attachment);
-                member.network = network;
-                bandwidth += u64::from(member.rate().mbps.max(1));
+        for at in best {
+            let member = choices[at].member;
+            if picks[member].is_none() {
+                picks[member] = Some((at, network));
+                let rate = ports.members[member].rate_on(attachments[at].interface);
+                bandwidth += u64::from(rate.unwrap_or_default().mbps.max(1));
             }
         }
         bandwidth
@@ -185,7 +195,8 @@ fn label_with<'a>(
     settle(&(0..choices.len()).collect_vec(), None);
     // Another flavour can only do better for a port that this one leaves off every wide network.
     let is_wide = |network: u32| job.is_at_least_half(groups[network as usize].nodes);
-    let is_flawless =
-        members.iter().all(|it| it.fault.is_some() || it.network.is_some_and(is_wide));
-    Some(Labelling { members, worth, is_flawless })
+    let is_flawless = picks.iter().zip(&ports.members).all(|(pick, member)| {
+        pick.and_then(|(_, network)| network).is_some_and(is_wide) || member.fault.is_some()
+    });
+    Some(Labelling { choices, homes: attachments, picks, worth, is_flawless })
 }

@@ -51,15 +51,17 @@ pub(crate) struct Networks<'a> {
 impl<'a> Networks<'a> {
     pub(crate) fn find(job: &Job<'a>, scope: &Scope) -> Self {
         let attachments = attachments(job, scope);
-        let inferred = find_networks(job, &attachments, Routing::Main).into_iter();
-        let inferred = inferred.map(|group| {
-            on_one_fabric(job, group.members.iter().map(|&it| attachments[it]).collect())
+        let inferred = find_networks(job, &attachments, Routing::Main);
+        let has_ipoib = attachments.iter().any(|it| it.interface.kind == InterfaceKind::Ipoib);
+        let inferred = job.workers.map(inferred, |group| {
+            let members = group.members.iter().map(|&it| attachments[it]).collect();
+            if has_ipoib { on_one_fabric(job, members) } else { members }
         });
         let (whole, mut partial): (Vec<_>, Vec<_>) =
-            inferred.partition(|it| nodes_of(it).count() == job.size());
+            inferred.into_iter().partition(|it| nodes_of(it).count() == job.size());
         partial.sort_by_cached_key(|it| Reverse(nodes_of(it).count()));
 
-        let mut common = whole.into_iter().map(|members| Network::new(job, members)).collect_vec();
+        let mut common = job.workers.map(whole, |members| Network::new(job, members));
         common.extend(
             job.known
                 .proven_networks(job, &attachments)
@@ -72,10 +74,14 @@ impl<'a> Networks<'a> {
                 .all(|pick| holds_default_route(job.nodes[pick.node], pick.interface));
             (it.standing, Reverse(it.rate), it.diversions.len(), !is_default, it.picks[0].ip())
         });
-        let common = common
-            .into_iter()
-            .unique_by(|it| it.picks.iter().map(Attachment::ip).collect_vec())
-            .collect();
+        let ips = |it: &Network| it.picks.iter().map(Attachment::ip).collect_vec();
+        let rivals = tally::counts(common.iter().map(|it| it.picks[0].ip()));
+        // Only networks that start alike can be the same, and listing the others is dear.
+        let identity = |it: &Network| match it.picks[0].ip() {
+            first if rivals[&first] == 1 => vec![first],
+            _ => ips(it),
+        };
+        let common = common.into_iter().unique_by(identity).collect();
         Self { common, attachments, partial }
     }
 
@@ -134,7 +140,8 @@ impl<'a> Network<'a> {
             members.iter().map(|it| (number(it.ip()), it.node)).sorted_unstable().collect_vec();
         let mut picks = Vec::with_capacity(job.size());
         let mut diversions = Vec::new();
-        let mut is_misrouted = false;
+        // Counted in one pass, since each visit to an interface misses the cache.
+        let (mut standing, mut last_resorts, mut slowest) = (Standing::default(), 0, None);
         for own in members.chunk_by(|a, b| a.node == b.node) {
             let rated = own.iter().map(|it| (it, diverted_by(job, it, &peers)));
             let best = rated.min_by_key(|(it, by)| {
@@ -142,26 +149,19 @@ impl<'a> Network<'a> {
             });
             let Some((&pick, by)) = best else { continue };
             picks.push(pick);
+            standing.is_ipv6_link_local |= is_ipv6_link_local(pick.ip());
+            standing.has_unequal_mtus |= pick.interface.mtu != picks[0].interface.mtu;
+            last_resorts += usize::from(is_last_resort(job, &pick));
+            let speed = pick.interface.speed_mbps.filter(|&it| it > 0);
+            slowest = speed.into_iter().chain(slowest).min();
             if let Some(by) = by {
-                is_misrouted |= own.iter().all(|it| it.name() != by);
+                standing.is_misrouted |= own.iter().all(|it| it.name() != by);
                 diversions.push(Diversion { node: pick.node, by });
             }
         }
-        let standing = Standing {
-            is_ipv6_link_local: picks.iter().any(|it| is_ipv6_link_local(it.ip())),
-            // A few bridged hosts do not make a physical network a virtual one.
-            is_last_resort: job
-                .is_majority(picks.iter().filter(|it| is_last_resort(job, it)).count()),
-            is_misrouted,
-            has_unequal_mtus: !picks.iter().map(|it| it.interface.mtu).all_equal(),
-        };
-        let rate = picks
-            .iter()
-            .filter_map(|it| it.interface.speed_mbps)
-            .filter(|&it| it > 0)
-            .min()
-            .map(|mbps| Rate { mbps });
-        Self { picks, rate, members, diversions, standing }
+        // A few bridged hosts do not make a physical network a virtual one.
+        standing.is_last_resort = job.is_majority(last_resorts);
+        Self { picks, rate: slowest.map(|mbps| Rate { mbps }), members, diversions, standing }
     }
 
     /// The node's interface of this name, if it is on this network.

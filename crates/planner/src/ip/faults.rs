@@ -12,7 +12,13 @@ use crate::{job::Job, note::Note, tally};
 impl Networks<'_> {
     /// `carries_data`: TCP is the transport, so a lost fast network costs the job something.
     /// `probed`: the probes' findings about interfaces.
-    pub(crate) fn faults(&self, job: &Job, carries_data: bool, probed: Vec<Note>) -> Vec<Note> {
+    pub(crate) fn faults(
+        &self,
+        job: &Job,
+        carries_data: bool,
+        probed: Vec<Note>,
+        about_rdma: &[Note],
+    ) -> Vec<Note> {
         let mut notes = Vec::from_iter(unreachable_hostnames(job));
         let Some(control) = self.control() else {
             let failed = probed.iter().any(|it| it.is_costly);
@@ -37,7 +43,13 @@ impl Networks<'_> {
                 "give every node an address in one subnet, or routes to each other",
             ));
         }
-        notes.extend(self.off_the_faster_network(job, control).filter(|_| carries_data));
+        // A node that has lost a RoCE port has lost its interface too, which needs no second note.
+        let is_news = |note: &Note| {
+            let names_all =
+                |cause: &Note| note.nodes.iter().all(|it| cause.nodes.binary_search(it).is_ok());
+            carries_data && !about_rdma.iter().any(names_all)
+        };
+        notes.extend(self.off_the_faster_network(job, control).filter(is_news));
         notes
     }
 

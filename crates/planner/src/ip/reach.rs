@@ -66,14 +66,23 @@ struct Search<'s, 'a> {
 impl<'a> Search<'_, 'a> {
     /// By address, without those that two nodes both own, such as docker0's.
     fn distinct_addresses(&self) -> Vec<Point> {
-        let mut points = self.attachments.iter().map(|it| number(it.ip())).zip(0..).collect_vec();
-        points.sort_unstable();
-        let owners = points.chunk_by(|a, b| a.0 == b.0);
-        owners
-            .filter(|same| same.iter().map(|it| self.attachments[it.1].node).all_equal())
-            .flatten()
-            .copied()
-            .collect()
+        // The nodes' first addresses mostly rise, as do their second, and a stable sort finds that.
+        let mut columns: Vec<Vec<Point>> = Vec::new();
+        let mut numbered = self.attachments.iter().map(|it| number(it.ip())).zip(0..);
+        for own in self.attachments.chunk_by(|a, b| a.node == b.node) {
+            columns.resize_with(columns.len().max(own.len()), Vec::new);
+            columns[..own.len()].iter_mut().for_each(|column| column.extend(numbered.next()));
+        }
+        columns.sort_by_key(|column| column[0]);
+        let mut points = columns.concat();
+        points.sort();
+        let is_contested = |same: &&[Point]| {
+            same.len() > 1 && !same.iter().map(|it| self.attachments[it.1].node).all_equal()
+        };
+        let contested =
+            points.chunk_by(|a, b| a.0 == b.0).filter(is_contested).map(|it| it[0].0).collect_vec();
+        points.retain(|it| contested.binary_search(&it.0).is_err());
+        points
     }
 
     fn group(&self, members: Vec<usize>) -> Group {
@@ -152,7 +161,8 @@ impl<'a> Search<'_, 'a> {
         let to = self.attachments[to].ip();
         self.attachments[from].ip().is_ipv4() == to.is_ipv4()
             && (self.subnet(from).holds(Span::at(to))
-                || self.stretches(from, Span::at(to), true).next().is_some())
+                || self.job.routes.may_send(&self.attachments[from], to)
+                    && self.stretches(from, Span::at(to), true).next().is_some())
     }
 
     /// The anchor, all that connect with it, and its node's other addresses that do likewise.
@@ -162,18 +172,16 @@ impl<'a> Search<'_, 'a> {
             .stretches(anchor, Span::EVERYTHING, true)
             .flat_map(|span| &sorted[inside(sorted, span)]);
         // In node order, since jumping between inventories costs more than the lookups do.
-        let foreign = reached
-            .copied()
-            .filter(|it| self.attachments[it.1].node != node)
-            .sorted_unstable_by_key(|it| it.1);
-        let mut members = foreign.filter(|it| self.reaches(it.1, anchor)).collect_vec();
+        let foreign =
+            reached.map(|it| it.1).sorted().filter(|&it| self.attachments[it].node != node);
+        let point = |member: usize| (number(self.attachments[member].ip()), member);
+        let mut members = foreign.filter(|&it| self.reaches(it, anchor)).map(point).collect_vec();
         let witness = members.first().map(|it| it.1);
         let own = self.of_node(node).filter(|&own| {
             own == anchor
                 || witness.is_some_and(|it| self.reaches(own, it) && self.reaches(it, own))
         });
-        let own = own.map(|it| (number(self.attachments[it].ip()), it));
-        members.extend(own.filter(|it| sorted.binary_search(it).is_ok()));
+        members.extend(own.map(point).filter(|it| sorted.binary_search(it).is_ok()));
         members.sort_unstable();
         members
     }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, net::IpAddr};
 
 use ipnet::IpNet;
 use itertools::Itertools;
-use railcheck_model::{Inventory, Text};
+use railcheck_model::{Inventory, Text, Workers};
 use smallvec::SmallVec;
 
 use super::{Attachment, is_ipv6_link_local};
@@ -64,8 +64,9 @@ pub(crate) struct Routes<'a> {
 }
 
 impl<'a> Routes<'a> {
-    pub(crate) fn of(nodes: &[&'a Inventory]) -> Self {
-        let (mut entries, mut starts, mut is_plain) = (Vec::new(), vec![0], Vec::new());
+    pub(crate) fn of(nodes: &[&'a Inventory], workers: Workers) -> Self {
+        let usual = nodes.iter().map(|node| node.routes.len() + node.interfaces.len()).sum();
+        let (mut entries, mut starts) = (Vec::with_capacity(usual), vec![0]);
         let entry = |to: &IpNet, interface, from, metric| Entry {
             to: Span::of(to),
             interface,
@@ -97,9 +98,10 @@ impl<'a> Routes<'a> {
                     }
                 }
             }
-            is_plain.push(are_plain(&entries[start..]));
             starts.push(entries.len());
         }
+        let is_plain =
+            workers.map(0..nodes.len(), |at| are_plain(&entries[starts[at]..starts[at + 1]]));
         Self { entries, starts, is_plain }
     }
 
@@ -108,12 +110,24 @@ impl<'a> Routes<'a> {
         self.is_plain[from.node] && Span::of(&from.address).holds(within)
     }
 
+    /// Whether any route to `to`, the best or not, leaves by the attachment's interface.
+    pub(super) fn may_send(&self, from: &Attachment, to: IpAddr) -> bool {
+        let to = Span::at(to);
+        self.of_node(from.node)
+            .iter()
+            .any(|it| it.to.holds(to) && *it.interface == from.interface.name)
+    }
+
+    fn of_node(&self, node: usize) -> &[Entry<'a>] {
+        &self.entries[self.starts[node]..self.starts[node + 1]]
+    }
+
     /// The routes that bear on `within`, as seen from one address. Source rules apply to RoCE,
     /// which binds its address, and not to the libraries' TCP sockets, which do not.
     pub(super) fn table(&self, from: &Attachment<'a>, by_source: bool, within: Span) -> Table<'a> {
         let source = from.ip();
         let is_selected = |it: &Entry| it.from.is_none_or(|it| by_source && it.contains(&source));
-        let own = self.entries[self.starts[from.node]..self.starts[from.node + 1]].iter().copied();
+        let own = self.of_node(from.node).iter().copied();
         let mut entries: Entries = own
             .filter(|it| {
                 it.to.overlaps(within) && it.is_ipv4 == source.is_ipv4() && is_selected(it)

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::ToCompactString;
 use itertools::Itertools;
 use railcheck_model::{Device, Inventory, Link, Port, PortState, Severity};
 
 use super::{Setup, inherited};
 use crate::{
-    fabric::{Fabric, Member, Rail, regroup},
+    fabric::{Fabric, Member, Rail, of_node, regroup},
     job::{Job, count_of},
     tally,
 };
@@ -52,15 +53,15 @@ impl DeviceList {
         &self,
         setup: &mut Setup<'s, 'a>,
     ) -> (&'s Fabric<'a>, Vec<Rail<'a>>) {
-        let lists = setup.job.nodes.iter().map(|it| inherited(it, self.variable)).collect_vec();
-        if lists.iter().all(Option::is_none) {
+        if !setup.job.inherits(self.variable) {
             return (setup.fabrics[0], setup.fabrics[0].rails.clone());
         }
+        let lists = setup.job.nodes.iter().map(|it| inherited(it, self.variable)).collect_vec();
         let taken = |fabric: &Fabric, node: usize| {
             fabric
                 .rails
                 .iter()
-                .filter(|rail| lists[node].is_none_or(|list| self.takes(list, &rail[node])))
+                .filter(|rail| lists[node].is_none_or(|list| self.takes(list, rail[node])))
                 .count()
         };
         let mut fabrics = setup.fabrics.iter().copied().filter(|it| it.is_verbs());
@@ -112,7 +113,7 @@ impl DeviceList {
                 is_verbs(port.link) && (self.selects)(list, &device.name, port.port)
             })
             .collect_vec();
-        let has_all = rails.iter().all(|rail| self.takes(list, &rail[at]));
+        let has_all = rails.iter().all(|rail| self.takes(list, rail[at]));
         if !has_all || !taken.iter().map(|(_, port)| port.link).all_equal() {
             return Some(Severity::Warning);
         }
@@ -122,8 +123,10 @@ impl DeviceList {
 
 /// `mlx5_0:1,mlx5_1:1`, in verbs order, since no library takes a list's order for an ordering.
 pub(super) fn port_list(rails: &[Rail], node: usize) -> String {
-    let members = rails.iter().map(|rail| &rail[node]).sorted_by_key(|it| it.order);
-    members
-        .format_with(",", |it, f| f(&format_args!("{}:{}", it.device.name, it.port.port)))
-        .to_string()
+    let mut list = String::with_capacity(12 * rails.len());
+    for member in of_node(rails, node).sorted_by_key(|it| it.order) {
+        let comma = if list.is_empty() { "" } else { "," };
+        list.extend([comma, &member.device.name, ":", &member.port.port.to_compact_string()]);
+    }
+    list
 }

@@ -9,7 +9,7 @@ use super::{
     settings::{Settings, number},
 };
 use crate::{
-    fabric::{Member, Rail, regroup, with_one_value},
+    fabric::{Member, Rail, of_node, regroup, with_one_value},
     ip::{family_name, is_ipv6_link_local, supernet},
     job::{Job, count_of},
     note::Note,
@@ -87,6 +87,10 @@ enum Steering {
 }
 
 impl GidVariables {
+    pub(super) fn names(&self) -> [&'static str; 4] {
+        [self.index, self.family, self.version, self.range]
+    }
+
     fn pinned(&self, node: &Inventory) -> Option<u16> {
         number(node, self.index).and_then(|it| u16::try_from(it).ok())
     }
@@ -106,7 +110,8 @@ impl GidVariables {
         self.pinned(node).or_else(|| is_steered().then(|| self.search(node).pick(port)))
     }
 
-    fn solve(&self, node: &Inventory, members: &[&Member], can_search: bool) -> Option<Steering> {
+    fn solve(&self, job: &Job, rails: &[Rail], node: usize, can_search: bool) -> Option<Steering> {
+        let (members, node) = (of_node(rails, node).collect_vec(), job.nodes[node]);
         let finds_all =
             |search: &Search| members.iter().all(|it| it.gid_index() == Some(search.pick(it.port)));
         let one_index = members.iter().map(|it| it.gid_index()).all_equal_value().ok().flatten();
@@ -128,17 +133,6 @@ impl GidVariables {
         search.map(Steering::Search).or(one_index.map(Steering::Pin))
     }
 
-    fn solve_all(&self, job: &Job, rails: &[Rail], can_search: bool) -> Vec<Option<Steering>> {
-        let solve = |node: usize| {
-            self.solve(
-                job.nodes[node],
-                &rails.iter().map(|rail| &rail[node]).collect_vec(),
-                can_search,
-            )
-        };
-        job.all().map(solve).collect()
-    }
-
     /// The rails on which the library can be steered to the plan's GIDs, reporting any that cannot.
     pub(super) fn reachable<'a>(
         &self,
@@ -148,8 +142,11 @@ impl GidVariables {
     ) -> Vec<Rail<'a>> {
         let job = setup.job;
         let can_search = !releases.some_before(self.chooses_since);
-        let stuck =
-            self.solve_all(job, &rails, can_search).iter().positions(Option::is_none).collect_vec();
+        // One index for all of a node's ports can always be pinned.
+        let uneven = job.each(|node| !of_node(&rails, node).map(Member::gid_index).all_equal());
+        let is_stuck =
+            |node: usize| uneven[node] && self.solve(job, &rails, node, can_search).is_none();
+        let stuck = job.those(is_stuck);
         if stuck.is_empty() {
             return rails;
         }
@@ -179,9 +176,10 @@ impl GidVariables {
     /// Sets the variables for rails that came from [`Self::reachable`].
     pub(super) fn steer(&self, setup: &mut Setup, rails: &[Rail], releases: Releases) {
         let job = setup.job;
-        let mut steerings = self.solve_all(job, rails, releases.all_since(self.chooses_since));
+        let solve_all = |can_search| job.each(|node| self.solve(job, rails, node, can_search));
+        let mut steerings = solve_all(releases.all_since(self.chooses_since));
         if steerings.iter().any(Option::is_none) {
-            steerings = self.solve_all(job, rails, true);
+            steerings = solve_all(true);
             let message = format!(
                 "{0} was not seen; to keep every rail, the plan assumes {0} {1} or later, which chooses a GID for each port",
                 self.title, self.chooses_since
@@ -234,7 +232,7 @@ pub(super) fn lost_to_gids(
         count_of(rails.len(), "rail")
     );
     let indexes = |node: usize| {
-        let members = rails.iter().map(|rail| &rail[node]).take(8);
+        let members = of_node(rails, node).take(8);
         members
             .map(|it| format!("{} needs index {}", it.name(), it.gid_index().unwrap_or(0)))
             .join(", ")

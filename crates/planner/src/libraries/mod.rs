@@ -22,8 +22,8 @@ pub(crate) use nccl::enumerations;
 use railcheck_model::{
     Code, Context, Inventory, Library, LibraryShare, Policy, Port, Transport, Version,
 };
-pub(crate) use settings::Settings;
 use settings::inherited;
+pub(crate) use settings::{Settings, variables};
 
 use crate::{
     fabric::{Fabric, Rail},
@@ -121,6 +121,11 @@ pub(crate) fn device_lists(job: &Job) -> Option<Vec<&'static DeviceList>> {
 
 pub(crate) fn inspect(job: &Job) -> Vec<Note> {
     modules(job).filter_map(|it| it.inspect(job)).collect()
+}
+
+/// Whether [`gid_asked_for`] can have an answer.
+pub(crate) fn may_ask_for_gids(job: &Job) -> bool {
+    gids::NCCL.names().iter().chain(&ucx::GID_VARIABLES).any(|it| job.inherits(it))
 }
 
 /// The GID that the user's settings select on this port, if they say anything about GIDs.

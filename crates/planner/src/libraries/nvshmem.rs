@@ -122,7 +122,7 @@ fn use_verbs(setup: &mut Setup) -> LibraryShare {
     let mapped = mapped(job, &rails);
     let rails = mapped.clone().unwrap_or(rails);
     let rails = if is_roce { gids::NVSHMEM.reachable(setup, rails, releases) } else { rails };
-    let rails = aligned(&rails, &[Enumeration::Verbs]);
+    let rails = aligned(job, &rails, &[Enumeration::Verbs]);
     for node in job.all().filter(|_| mapped.as_ref().is_none_or(|it| it.len() != rails.len())) {
         setup.settings.clear(Severity::Warning, node, MAPPING, "");
         if let Some(severity) = HCA.correction(job.nodes[node], node, &rails) {

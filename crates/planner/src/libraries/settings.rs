@@ -4,19 +4,28 @@ use std::collections::BTreeMap;
 
 use compact_str::ToCompactString;
 use itertools::Itertools;
-use railcheck_model::{Code, Env, Inventory, NodePlan, Severity};
+use railcheck_model::{Code, Env, Inventory, NodePlan, Severity, Text};
 
 use crate::{job::Job, note::Note, tally};
 
-/// What a library's config files give a variable.
-pub(super) fn configured<'a>(node: &'a Inventory, name: &str) -> Option<&'a str> {
+fn config_files(node: &Inventory) -> impl Iterator<Item = &Env> {
     let context = &node.context;
     let files = [
         context.nccl.as_ref().map(|it| &it.conf),
         context.ucx.as_ref().map(|it| &it.conf),
         context.openmpi.as_ref().map(|it| &it.conf),
     ];
-    files.into_iter().flatten().find_map(|it| it.get(name)).map(|it| it.as_str())
+    files.into_iter().flatten()
+}
+
+/// The names in a node's environment and config files.
+pub(crate) fn variables(node: &Inventory) -> impl Iterator<Item = &str> {
+    config_files(node).chain([&node.context.env]).flat_map(Env::keys).map(|it| it.as_str())
+}
+
+/// What a library's config files give a variable.
+pub(super) fn configured<'a>(node: &'a Inventory, name: &str) -> Option<&'a str> {
+    config_files(node).find_map(|it| it.get(name)).map(|it| it.as_str())
 }
 
 /// What a library would read without the plan, even if it is blank.
@@ -29,6 +38,11 @@ pub(super) fn inherited<'a>(node: &'a Inventory, name: &str) -> Option<&'a str> 
     raw(node, name).filter(|it| !it.is_empty())
 }
 
+/// Whether a list starts with the `^` that turns it into one of exclusions, and the rest of it.
+pub(super) fn negation(list: &str) -> (bool, &str) {
+    list.strip_prefix('^').map_or((false, list), |rest| (true, rest))
+}
+
 /// A number as NCCL reads it: `0x10` is 16, and `010` is 8.
 pub(super) fn number(node: &Inventory, name: &str) -> Option<i64> {
     let text = inherited(node, name)?.trim();
@@ -38,23 +52,32 @@ pub(super) fn number(node: &Inventory, name: &str) -> Option<i64> {
     }
 }
 
+#[derive(Clone, Default)]
+enum Change {
+    #[default]
+    None,
+    Set(Text),
+    Unset,
+}
+
 pub(crate) struct Settings<'s, 'a> {
     pub(super) job: &'s Job<'a>,
     pub(super) launcher: Env,
     pub(super) notes: Vec<Note>,
-    nodes: Vec<NodePlan>,
+    /// By variable, then by node, which is the order in which they are made.
+    changes: BTreeMap<&'static str, Vec<Change>>,
     /// By gravity and variable: each node whose inherited value was replaced.
     replaced: BTreeMap<(Severity, &'static str), Vec<usize>>,
 }
 
 impl<'s, 'a> Settings<'s, 'a> {
     pub(super) fn new(job: &'s Job<'a>) -> Self {
-        let nodes = job
-            .nodes
-            .iter()
-            .map(|it| NodePlan { name: it.node.clone(), ..NodePlan::default() })
-            .collect();
-        Self { job, launcher: Env::new(), notes: Vec::new(), nodes, replaced: BTreeMap::new() }
+        let (launcher, notes, changes, replaced) = Default::default();
+        Self { job, launcher, notes, changes, replaced }
+    }
+
+    fn change(&mut self, node: usize, name: &'static str) -> &mut Change {
+        &mut self.changes.entry(name).or_insert_with(|| vec![Change::None; self.job.size()])[node]
     }
 
     /// Sets a variable whose inherited value, if it has another, would have broken the job.
@@ -75,7 +98,9 @@ impl<'s, 'a> Settings<'s, 'a> {
         value: impl ToCompactString,
     ) {
         let value = value.to_compact_string();
-        if inherited(self.job.nodes[node], name).is_some_and(|it| it != value) {
+        if self.job.inherits(name)
+            && inherited(self.job.nodes[node], name).is_some_and(|it| it != value)
+        {
             self.replaced.entry((severity, name)).or_default().push(node);
         }
         self.set_silently(node, name, value);
@@ -88,8 +113,7 @@ impl<'s, 'a> Settings<'s, 'a> {
         name: &'static str,
         value: impl ToCompactString,
     ) {
-        self.nodes[node].unset.retain(|it| it != name);
-        self.nodes[node].env.insert(name.into(), value.to_compact_string());
+        *self.change(node, name) = Change::Set(value.to_compact_string());
     }
 
     /// Takes away an inherited value. `mask` stands in where a config file would supply one.
@@ -111,17 +135,17 @@ impl<'s, 'a> Settings<'s, 'a> {
         if configured(inventory, name).is_some() {
             self.set_silently(node, name, mask);
         } else if inventory.context.env.contains_key(name) {
-            self.nodes[node].unset.push(name.into());
+            *self.change(node, name) = Change::Unset;
         }
     }
 
     /// What the library will read.
     pub(super) fn effective(&self, node: usize, name: &str) -> Option<&str> {
-        let plan = &self.nodes[node];
-        let kept = || {
-            inherited(self.job.nodes[node], name).filter(|_| plan.unset.iter().all(|it| it != name))
-        };
-        plan.env.get(name).map(|it| it.as_str()).or_else(kept)
+        match self.changes.get(name).map(|changes| &changes[node]) {
+            Some(Change::Set(value)) => Some(value),
+            Some(Change::Unset) => None,
+            Some(Change::None) | None => inherited(self.job.nodes[node], name),
+        }
     }
 
     /// Reports a setting that must agree and does not. `odd` are the nodes that stand out.
@@ -149,7 +173,21 @@ impl<'s, 'a> Settings<'s, 'a> {
         tally::odd_ones(self.job.nodes.iter().map(|it| inherited(it, name)).enumerate())
     }
 
-    pub(crate) fn finish(mut self) -> (Vec<NodePlan>, Env, Vec<Note>) {
+    /// A node's plan, as far as its variables go.
+    pub(crate) fn plan_of(&self, node: usize) -> NodePlan {
+        let mut plan = NodePlan { name: self.job.name(node).into(), ..NodePlan::default() };
+        for (&name, changes) in &self.changes {
+            match &changes[node] {
+                Change::Set(value) => drop(plan.env.insert(Text::const_new(name), value.clone())),
+                Change::Unset => plan.unset.push(name.into()),
+                Change::None => {}
+            }
+        }
+        plan
+    }
+
+    /// The launcher's variables, and the findings about all settings.
+    pub(crate) fn finish(mut self) -> (Env, Vec<Note>) {
         let mut by_nodes: BTreeMap<(Severity, Vec<usize>), Vec<&str>> = BTreeMap::new();
         for ((severity, name), nodes) in std::mem::take(&mut self.replaced) {
             by_nodes
@@ -178,16 +216,11 @@ impl<'s, 'a> Settings<'s, 'a> {
                     .seen(self.job, rows),
             );
         }
-        self.nodes.iter_mut().for_each(|it| it.unset.sort());
-        (self.nodes, self.launcher, self.notes)
+        (self.launcher, self.notes)
     }
 
     fn describe_change(&self, node: usize, name: &str) -> String {
-        let now = self.nodes[node]
-            .env
-            .get(name)
-            .filter(|it| !it.is_empty())
-            .map_or("unset", |it| it.as_str());
+        let now = self.effective(node, name).filter(|it| !it.is_empty()).unwrap_or("unset");
         format!("{} is now {now}", assignment(self.job.nodes[node], name))
     }
 }

@@ -23,6 +23,9 @@ impl<'a> Setup<'_, 'a> {
         variable: &str,
         select: impl Fn(&'a Inventory, &'a str) -> Vec<&'a str>,
     ) -> Wishes<'a> {
+        if !self.job.inherits(variable) {
+            return vec![None; self.job.size()];
+        }
         let wish = |node: &&'a Inventory| {
             super::inherited(node, variable).map(|value| select(node, value))
         };

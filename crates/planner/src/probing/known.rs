@@ -52,6 +52,10 @@ impl Known {
         self.failed.get(node, name, port).is_some()
     }
 
+    pub(crate) fn corrects_networks(&self) -> bool {
+        !self.networks.0.is_empty()
+    }
+
     pub(crate) fn network_of(&self, node: &str, device: &str, port: u8) -> Option<u32> {
         self.networks.get(node, device, port)
     }

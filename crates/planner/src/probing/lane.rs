@@ -57,14 +57,14 @@ pub(crate) fn lanes_of(
         if !fabric.is_verbs() {
             lanes.push(Lane { role, ends: Vec::new(), network: None });
         } else if fabric.is_switchless {
-            let members = fabric.rails.iter().flat_map(|rail| rail.iter().enumerate());
+            let members = fabric.rails.iter().flat_map(|rail| rail.iter().copied().enumerate());
             let cables = members
                 .sorted_by_key(|(node, it)| (it.network, *node))
                 .chunk_by(|(_, it)| it.network);
             lanes.extend(cables.into_iter().map(|(_, ends)| of_ports(role, &ends.collect_vec())));
         } else {
             let of_rail =
-                |role, rail: &Rail| of_ports(role, &rail.iter().enumerate().collect_vec());
+                |role, rail: &Rail| of_ports(role, &rail.iter().copied().enumerate().collect_vec());
             lanes.extend(fabric.rails.iter().map(|rail| of_rail(role, rail)));
             let would_gain = fabric.bandwidth(fabric.rails.len() + fabric.guesses.len()) > best;
             lanes.extend(

@@ -86,6 +86,17 @@ variations! {
         => {"findings": {"setting-overridden": null}, "libraries": {"nccl": {"transport": "efa"}}}
     efa_library_unseen: vendor(Link::Efa).context(json!({"nccl": null}))
         => {"transport": "efa", "quiet": true, "untouched": ["NCCL_NET", "NCCL_NET_PLUGIN"]}
+    rail_whose_ends_are_in_different_subnets: Cluster::new(2, RoceIsolated, 2)
+        .each(|host| host.add_rail(RoceIsolated, 10 + host.number, 200).gpu = Some(2))
+        => {"transport": "roce", "rails": 2, "findings": {"rail-missing": ["n1", "n2"]}}
+    unconnected_port_beside_a_served_gpu: Cluster::new(2, RoceIsolated, 2)
+        .each(|host| host.add_rail(RoceIsolated, 10 + host.number, 200).gpu = Some(1))
+        => {"transport": "roce", "rails": 2, "quiet": true}
+    one_node_demands_sockets_and_one_the_built_in_transport: Cluster::new(2, IbFlat, 2)
+        .context(json!({"nccl": {"version": "2.27.7", "plugin": "IBext"}}))
+        .on(1, |host| host.inherit("NCCL_NET", "Socket"))
+        .on(2, |host| host.inherit("NCCL_NET", "IB"))
+        => {"findings": {"settings-differ": null}, "libraries": {"nccl": {"transport": "infiniband"}}}
     iwarp_beside_infiniband: Cluster::new(3, IbFlat, 1).rails(Other(Link::Iwarp), 2)
         => {"transport": "infiniband", "rails": 1, "quiet": true}
     infiniband_on_some_and_roce_on_others: Cluster::ethernet(4).policy(json!({"transport": "any"}))

@@ -2,6 +2,7 @@
 
 mod evidence;
 mod notes;
+mod stranded;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,11 +33,19 @@ struct Shortage<'s, 'a> {
 }
 
 /// `shared`: how many rails of the class all nodes have.
-pub(super) fn explain(job: &Job, ports: &Ports, class: &Class, shared: usize) -> Vec<Note> {
+pub(super) fn explain<'a>(
+    job: &Job<'a>,
+    ports: &Ports<'a>,
+    class: &Class<'a>,
+    shared: usize,
+) -> Vec<Note> {
     let has_active =
         ports.members.iter().any(|it| !matches!(it.fault, Some(Fault::Inactive | Fault::Excluded)));
-    if !has_active || (shared > 0 && shared == class.expected()) {
+    if !has_active {
         return Vec::new();
+    }
+    if shared > 0 && shared == class.expected() {
+        return Vec::from_iter(stranded::note(job, ports, class));
     }
     let is_wide = class.bundles.iter().map(|it| job.is_majority(it.node_count())).collect();
     let model = job.all().find(|&node| class.expected() > 0 && class.lacks(node) == 0);

@@ -120,7 +120,7 @@ fn check_comm_id(settings: &mut Settings) {
     let is_near = |node: usize, root: IpAddr| {
         job.nodes[node].interfaces.iter().flat_map(|it| &it.addresses).any(|it| it.contains(&root))
     };
-    let holders = job.those(|node| root(node).is_some());
+    let holders = job.those(|node| job.inherits(COMM_ID) && root(node).is_some());
     if holders.is_empty() {
         return;
     }

@@ -12,7 +12,7 @@ use railcheck_model::{Context, Inventory, Library, LibraryShare, Severity, Versi
 pub(super) use selector::selects;
 pub(super) use verbs::partition_asked_for;
 
-use super::{DeviceList, Module, Releases, Settings, Setup, TCP, differing_versions, inherited};
+use super::{DeviceList, Module, Releases, Settings, Setup, TCP, differing_versions};
 use crate::{job::Job, note::Note, tally};
 
 /// Must be the same on every rank, and a plan may say so: each with its default.
@@ -98,7 +98,7 @@ impl Module for Nccl {
 
 fn align(settings: &mut Settings) {
     let job = settings.job;
-    for (name, default) in ALIGNED {
+    for (name, default) in ALIGNED.into_iter().filter(|(name, _)| job.inherits(name)) {
         let value = |node: usize| settings.effective(node, name).unwrap_or(default);
         let odd = tally::odd_ones(job.all().map(|node| (node, value(node))));
         if !odd.is_empty() {
@@ -108,9 +108,7 @@ fn align(settings: &mut Settings) {
             settings.report_difference(odd, &[name], &format!("all nodes now have {common}"));
         }
     }
-    for name in
-        REPORTED.into_iter().filter(|name| job.nodes.iter().any(|it| inherited(it, name).is_some()))
-    {
+    for name in REPORTED.into_iter().filter(|name| job.inherits(name)) {
         let odd = settings.odd_in(name);
         if !odd.is_empty() {
             settings.report_difference(odd, &[name], "ranks that disagree on it can hang");

@@ -1,13 +1,11 @@
 //! Which NIC NCCL joins to which. It pairs them by position, and no variable reorders them.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 use railcheck_model::{Code, Severity, Version};
 
 use super::{releases, transport};
 use crate::{
-    fabric::{Enumeration, Fabric, Member, Rail, aligned, network_count},
+    fabric::{Enumeration, Fabric, Member, Rail, aligned, network_count, of_node},
     ip::supernet,
     job::{Job, count_of},
     libraries::{Settings, Setup, inherited, settings::number},
@@ -89,7 +87,7 @@ pub(super) fn pair<'a>(
 ) -> Vec<Rail<'a>> {
     let job = setup.job;
     let in_line =
-        if fabric.is_switchless { Vec::new() } else { aligned(&rails, enumerations(job)) };
+        if fabric.is_switchless { Vec::new() } else { aligned(job, &rails, enumerations(job)) };
     let is_routed = in_line.len() < rails.len()
         && (fabric.is_switchless || !has_plugin && routes_by_subnet(job, &rails, false));
     if in_line.len() < rails.len() && !fabric.is_switchless {
@@ -144,26 +142,23 @@ fn card<'a>(member: &Member<'a>) -> &'a str {
 fn settle_fusion(settings: &mut Settings, rails: &[Rail], is_routed: bool) {
     let job = settings.job;
     let releases = releases(job);
-    let (mut spans_networks, mut widths) = (false, Vec::new());
-    for node in job.all() {
-        let mut cards: BTreeMap<&str, Vec<Option<u32>>> = BTreeMap::new();
-        rails
-            .iter()
-            .for_each(|rail| cards.entry(card(&rail[node])).or_default().push(rail[node].network));
-        spans_networks |= cards.values().any(|it| !it.iter().all_equal());
-        let own = cards.values().map(Vec::len).sorted().collect_vec();
-        if !widths.contains(&own) {
-            widths.push(own);
-        }
-    }
-    let can_fuse = widths.iter().flatten().any(|&width| width > 1);
+    let fusions = job.each(|node| {
+        let ports = of_node(rails, node).map(|it| (card(it), it.network)).sorted_unstable();
+        let cards = ports.as_slice().chunk_by(|a, b| a.0 == b.0);
+        let spans_networks = cards.clone().any(|ports| !ports.iter().all_equal());
+        (spans_networks, cards.map(<[_]>::len).filter(|&it| it > 1).sorted().collect_vec())
+    });
+    let spans_networks = fusions.iter().any(|(spans_networks, _)| *spans_networks);
+    let are_widths_alike = fusions.iter().map(|(_, widths)| widths).all_equal();
+    let can_fuse = fusions.iter().any(|(_, widths)| !widths.is_empty());
     let are_settings_alike = [MERGE_NICS, MERGE_LEVEL]
         .iter()
+        .filter(|name| job.inherits(name))
         .all(|name| job.nodes.iter().map(|it| inherited(it, name)).all_equal());
     let is_chosen =
         are_settings_alike && inherited(job.nodes[0], MERGE_LEVEL).is_some() && !is_routed;
     let must_stop =
-        (spans_networks && !is_chosen) || widths.len() > 1 || (can_fuse && !are_settings_alike);
+        (spans_networks && !is_chosen) || !are_widths_alike || (can_fuse && !are_settings_alike);
 
     let is_older = releases.all_before(HAS_MERGE_LEVEL_SINCE);
     let has_fatal_switch = releases.all_since(HAS_MERGE_LEVEL_SINCE)

@@ -1,8 +1,10 @@
 //! The grammar of `NCCL_IB_HCA` and `NCCL_SOCKET_IFNAME`.
 
+use crate::libraries::settings::negation;
+
 /// An optional `^`, an optional `=`, then `name[:port]` entries. Names are prefixes without `=`.
 pub(in crate::libraries) fn selects(value: &str, name: &str, port: Option<u8>) -> bool {
-    let (is_inverted, value) = value.strip_prefix('^').map_or((false, value), |rest| (true, rest));
+    let (is_inverted, value) = negation(value);
     let (is_exact, value) = value.strip_prefix('=').map_or((false, value), |rest| (true, rest));
     let matches = |entry: &str| {
         let mut fields = entry.split(':');

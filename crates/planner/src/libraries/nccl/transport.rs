@@ -41,8 +41,14 @@ fn bars_plugins(node: &Inventory) -> bool {
 
 /// The plugin that would be used under the inherited settings.
 pub(super) fn plugin(node: &Inventory) -> Option<&str> {
+    plugin_once_on(node).filter(|_| !demands(node, "Socket"))
+}
+
+/// As [`plugin`], once [`turn_on`] has taken away a demand for sockets.
+fn plugin_once_on(node: &Inventory) -> Option<&str> {
+    let is_barred = || demands(node, "IB") || inherited(node, PLUGIN) == Some("none");
     let is_disabled = |name: &&str| name.starts_with("IBext") && is_set(node, "NCCL_IBEXT_DISABLE");
-    installed_plugin(node).filter(|it| !bars_plugins(node) && !is_disabled(it))
+    installed_plugin(node).filter(|it| !is_barred() && !is_disabled(it))
 }
 
 /// `NCCL_IB_DISABLE` binds only the built-in transport.
@@ -67,7 +73,11 @@ pub(super) fn stay_off(setup: &mut Setup) -> LibraryShare {
 }
 
 /// Reports plugins that differ between nodes, and says whether they do.
-fn plugins_differ(setup: &mut Setup, outcome: &str) -> bool {
+fn plugins_differ(
+    setup: &mut Setup,
+    plugin: fn(&Inventory) -> Option<&str>,
+    outcome: &str,
+) -> bool {
     let job = setup.job;
     let seen = job.those(|node| is_seen(job.nodes[node]));
     if seen.iter().map(|&node| plugin(job.nodes[node])).all_equal() {
@@ -101,8 +111,8 @@ pub(super) fn use_sockets(setup: &mut Setup) -> LibraryShare {
         let may_have_plugin = plugin(node).is_some() || !is_seen(node);
         open_ports(node).any(|(_, port)| is_verbs(port.link) || may_have_plugin)
     };
-    let is_forced =
-        job.nodes.iter().any(takes_rdma) || plugins_differ(setup, "all nodes use plain sockets");
+    let is_forced = job.nodes.iter().any(takes_rdma)
+        || plugins_differ(setup, plugin, "all nodes use plain sockets");
     for node in job.all() {
         let inventory = job.nodes[node];
         if is_forced || demands(inventory, "IB") || has_impossible_demand(inventory) {
@@ -137,27 +147,15 @@ fn turn_on(settings: &mut Settings) {
 pub(super) fn use_verbs(setup: &mut Setup) -> bool {
     let job = setup.job;
     // A config file's value can be masked only by naming a transport, which all must then name.
-    let is_masked = job.nodes.iter().any(|it| {
-        (demands(it, "Socket") || has_impossible_demand(it)) && configured(it, NET).is_some()
-    });
+    let is_masked = job.inherits(NET)
+        && job.nodes.iter().any(|it| {
+            (demands(it, "Socket") || has_impossible_demand(it)) && configured(it, NET).is_some()
+        });
     turn_on(&mut setup.settings);
-    let has_plugins = job.nodes.iter().any(|it| installed_plugin(it).is_some());
-    let are_alike =
-        job.nodes.iter().filter(|it| !demands(it, "Socket")).map(|it| bars_plugins(it)).all_equal();
-    let only_demands_differ = are_alike
-        && job
-            .nodes
-            .iter()
-            .filter(|it| is_seen(it))
-            .map(|it| (installed_plugin(it), inherited(it, PLUGIN)))
-            .all_equal()
-        && job.nodes.iter().any(|it| demands(it, "Socket"));
-    let is_forced = is_masked
-        || has_plugins
-            && !only_demands_differ
-            && plugins_differ(setup, "all nodes use the built-in transport");
+    let is_forced =
+        is_masked || plugins_differ(setup, plugin_once_on, "all nodes use the built-in transport");
     for node in job.all() {
-        if has_impossible_demand(job.nodes[node]) {
+        if job.inherits(NET) && has_impossible_demand(job.nodes[node]) {
             setup.settings.clear(Severity::Warning, node, NET, "IB");
         }
         if is_forced {
@@ -166,7 +164,7 @@ pub(super) fn use_verbs(setup: &mut Setup) -> bool {
             setup.settings.set_silently(node, DISABLE, 0);
         }
     }
-    !is_forced && job.nodes.iter().any(|it| plugin(it).is_some())
+    !is_forced && job.nodes.iter().any(|it| plugin_once_on(it).is_some())
 }
 
 /// EFA and Slingshot need the vendor's plugin. Omni-Path's verbs work without one.

@@ -51,14 +51,13 @@ pub(super) fn configure(setup: &mut Setup) -> Option<LibraryShare> {
     let mut rails = pairing::pair(setup, fabric, rails, has_plugin);
     rails.truncate(if releases.some_before(Version(2, 18, 5)) { 16 } else { 32 });
 
-    for node in job.all() {
-        if let Some(severity) = HCA.correction(job.nodes[node], node, &rails) {
-            setup.settings.set_at(
-                severity,
-                node,
-                HCA.variable,
-                format!("={}", port_list(&rails, node)),
-            );
+    let corrections = job.each(|node| {
+        let severity = HCA.correction(job.nodes[node], node, &rails)?;
+        Some((severity, ["=", &port_list(&rails, node)].concat()))
+    });
+    for (node, correction) in corrections.into_iter().enumerate() {
+        if let Some((severity, list)) = correction {
+            setup.settings.set_at(severity, node, HCA.variable, list);
         }
         let index = if is_roce { Some(0) } else { rails[0][node].pkey.map(|it| it.index) };
         if let Some(index) =

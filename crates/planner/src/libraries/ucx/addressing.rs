@@ -8,10 +8,10 @@ use railcheck_model::{Code, Gid, GidType, Inventory, Port, Severity, Transport, 
 
 use super::releases;
 use crate::{
-    fabric::{Fabric, Member, Rail, network_count, subnet_prefix, with_one_value},
+    fabric::{Fabric, Member, Rail, network_count, of_node, subnet_prefix, with_one_value},
     ip::is_ipv6_link_local,
     job::{Job, count_of},
-    libraries::{Settings, Setup, gids::lost_to_gids, inherited},
+    libraries::{Settings, Setup, gids::lost_to_gids, inherited, settings::negation},
     note::Note,
     tally,
 };
@@ -21,6 +21,8 @@ const SUBNETS: &str = "UCX_IB_ROCE_SUBNETS";
 const LOCAL_SUBNET: &str = "UCX_IB_ROCE_LOCAL_SUBNET";
 const REACHABILITY: &str = "UCX_IB_ROCE_REACHABILITY_MODE";
 const PKEY: &str = "UCX_IB_PKEY";
+
+pub(in crate::libraries) const GID_VARIABLES: [&str; 2] = [INDEX, SUBNETS];
 
 const HAS_LOCAL_SUBNET_SINCE: Version = Version(1, 11, 0);
 const HAS_SUBNETS_SINCE: Version = Version(1, 18, 0);
@@ -33,8 +35,7 @@ fn pinned(node: &Inventory) -> Option<u16> {
 fn pick(port: &Port, subnets: Option<&str>) -> Option<u16> {
     let is_admitted = |gid: &&Gid| {
         subnets.is_none_or(|list| {
-            let (is_inverted, list) =
-                list.strip_prefix('^').map_or((false, list), |rest| (true, rest));
+            let (is_inverted, list) = negation(list);
             list.split(',')
                 .filter_map(|it| it.parse::<IpNet>().ok())
                 .any(|it| it.contains(&gid.address()))
@@ -205,15 +206,7 @@ fn set_gids<'a>(setup: &mut Setup, mut rails: Vec<Rail<'a>>) -> Vec<Rail<'a>> {
     let job = setup.job;
     let has_subnets = !releases(job).some_before(HAS_SUBNETS_SINCE);
     let solve_all = |rails: &[Rail]| {
-        job.all()
-            .map(|node| {
-                solve(
-                    job.nodes[node],
-                    &rails.iter().map(|rail| &rail[node]).collect_vec(),
-                    has_subnets,
-                )
-            })
-            .collect_vec()
+        job.each(|node| solve(job.nodes[node], &of_node(rails, node).collect_vec(), has_subnets))
     };
     let mut steerings = solve_all(&rails);
     let stuck = steerings.iter().positions(Option::is_none).collect_vec();
@@ -257,7 +250,7 @@ fn set_partition(settings: &mut Settings, rails: &[Rail]) {
     let job = settings.job;
     for node in job.all() {
         let inventory = job.nodes[node];
-        let members = || rails.iter().map(|rail| &rail[node]);
+        let members = || of_node(rails, node);
         let unaided = |it: &Member| {
             it.port
                 .pkeys

@@ -4,7 +4,7 @@
 mod addressing;
 mod tls;
 
-pub(super) use addressing::{gid_asked_for, partition_asked_for, routes_by_subnet};
+pub(super) use addressing::{GID_VARIABLES, gid_asked_for, partition_asked_for, routes_by_subnet};
 use itertools::Itertools;
 use railcheck_model::{
     Code, Context, InterfaceKind, Inventory, Library, LibraryShare, Severity, Version,
@@ -15,15 +15,14 @@ use super::{
     Module, Releases, Settings, Setup, TCP,
     devices::{DeviceList, open_ports, port_list},
     inherited,
-    settings::raw,
+    settings::{negation, raw},
 };
 use crate::{fabric::Rail, job::Job, note::Note, tally};
 
 pub(super) const DEVICES: DeviceList = DeviceList {
     variable: "UCX_NET_DEVICES",
     selects: |list, device, port| {
-        let (is_inverted, names) =
-            list.strip_prefix('^').map_or((false, list), |rest| (true, rest));
+        let (is_inverted, names) = negation(list);
         let is_named = |it: &str| {
             it.rsplit_once(':')
                 .map_or(it == device, |it| it.0 == device && it.1.parse() == Ok(port))

@@ -6,7 +6,10 @@ use railcheck_model::{Code, Inventory, Library, Severity, Version};
 
 use crate::{
     fabric::Rail,
-    libraries::{Settings, settings::raw},
+    libraries::{
+        Settings,
+        settings::{negation, raw},
+    },
     note::Note,
     tally,
 };
@@ -59,7 +62,7 @@ fn stands_for(name: &str, transport: &str) -> bool {
 }
 
 fn admits(value: &str, transport: &str) -> bool {
-    let (is_denial, names) = value.strip_prefix('^').map_or((false, value), |rest| (true, rest));
+    let (is_denial, names) = negation(value);
     value == "all" || names.split(',').any(|it| stands_for(it, transport)) != is_denial
 }
 
