@@ -1,6 +1,6 @@
 //! The agent: keeps a coordinator's copy of the inventory current, through any outage.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use railcheck_api::{
     client::{Client, Conversation, Error},
@@ -8,7 +8,7 @@ use railcheck_api::{
 };
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use crate::{Source, jitter, responder::Responder};
@@ -24,9 +24,19 @@ pub async fn attend(client: &Client, source: &Arc<Source>, instance: Nonce) -> E
     let hello = || Hello { instance, inventory: source.latest(), abilities: source.abilities() };
     let mut last_complaint = None;
     loop {
-        let patience = if last_complaint.is_some() { REMINDER } else { FIRST_COMPLAINT };
         let published = source.changes();
-        match client.attend(&hello, Instant::now() + patience).await {
+        let mut attending = pin!(client.attend(&hello, Instant::now() + REMINDER));
+        let attended = match timeout(FIRST_COMPLAINT, &mut attending).await {
+            Ok(attended) => attended,
+            // The attempt goes on: it may be a handshake that waits behind a whole fleet's.
+            Err(_) => {
+                if last_complaint.is_none() {
+                    complain(&client.trouble());
+                }
+                attending.await
+            }
+        };
+        match attended {
             Ok((conversation, ToAgent::Lease(lease))) => {
                 last_complaint = None;
                 let coordinator = client.address().map(ToString::to_string);
@@ -40,7 +50,7 @@ pub async fn attend(client: &Client, source: &Arc<Source>, instance: Nonce) -> E
             Err(error) => {
                 let complaint = Some(error.to_string());
                 if complaint != last_complaint || matches!(error, Error::Unreachable(_)) {
-                    tracing::warn!("cannot attend the coordinator, and will keep trying: {error}");
+                    complain(&error);
                 }
                 last_complaint = complaint;
                 if matches!(error, Error::Rejected(_)) {
@@ -51,6 +61,10 @@ pub async fn attend(client: &Client, source: &Arc<Source>, instance: Nonce) -> E
         client.hang_up();
         sleep(jitter(Duration::from_millis(500))).await;
     }
+}
+
+fn complain(error: &Error) {
+    tracing::warn!("cannot attend the coordinator, and will keep trying: {error}");
 }
 
 /// Serves one stream, and says why it ended.

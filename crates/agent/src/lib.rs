@@ -7,18 +7,11 @@ mod responder;
 pub mod siblings;
 mod source;
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 pub use attend::attend;
-pub use member::{Event, JoinError, Membership, Receipt, join};
-use railcheck_api::protocol::Nonce;
+pub use member::{Event, JoinError, Receipt, join};
 pub use source::Source;
-
-pub fn new_nonce() -> io::Result<Nonce> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(Nonce::from_le_bytes(bytes))
-}
 
 /// A random part of `most`, so that nodes that lost a coordinator together do not return together.
 fn jitter(most: Duration) -> Duration {

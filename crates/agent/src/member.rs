@@ -10,33 +10,15 @@ use std::{
 
 use railcheck_api::{
     client::{self, Client, Conversation, Fault, Joined},
-    protocol::{FromMember, Joining, NodeVerdict, Nonce, Progress, ToMember},
+    protocol::{FromMember, Joining, NodeVerdict, Progress, ToMember},
 };
-use railcheck_model::{Policy, Text, variables};
+use railcheck_model::{Text, variables};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::{Source, jitter, responder::Responder};
 
 /// The longest that a node with its verdict is held up for the sake of the others.
 const COURTESY: Duration = Duration::from_secs(2);
-
-/// What a node says of itself and its job. The .proto's `Joining` documents the fields.
-#[derive(Debug, Clone, Default)]
-pub struct Membership {
-    pub job: Text,
-    pub nonce: Nonce,
-    pub node_count: Option<u32>,
-    pub node_rank: Option<u32>,
-    pub world_size: Option<u32>,
-    pub local_size: Option<u32>,
-    pub nodes: Option<Text>,
-    pub policy: Policy,
-    pub report_only: bool,
-    pub timeout: Duration,
-    pub probe_timeout: Duration,
-    /// How long to try for a coordinator that has never counted this node, if less than `timeout`.
-    pub connect_timeout: Option<Duration>,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
@@ -74,20 +56,22 @@ impl Receipt {
 }
 
 /// Joins, and waits for the verdict through reconnects. Its variables have been checked.
+///
+/// `connect_timeout` is how long to try for a coordinator that has never counted this node.
 pub async fn join(
     client: &Client,
     source: &Arc<Source>,
-    membership: Membership,
+    mut joining: Joining,
+    connect_timeout: Option<Duration>,
     mut tell: impl FnMut(Event),
 ) -> Result<(NodeVerdict, Receipt), JoinError> {
-    let deadline = Instant::now() + membership.timeout;
-    let patience =
-        membership.connect_timeout.map_or(deadline, |it| deadline.min(Instant::now() + it));
+    let deadline = Instant::now() + joining.timeout;
+    let patience = connect_timeout.map_or(deadline, |it| deadline.min(Instant::now() + it));
     let counted = AtomicBool::new(false);
-    let mut round = None;
     let mut pause = Duration::from_millis(20);
     loop {
-        let joining = membership.joining(source, round).await;
+        joining.inventory_age = source.read_at().await.elapsed();
+        joining.inventory = source.latest().inventory;
         let give_up = if counted.load(Ordering::Relaxed) { deadline } else { patience };
         let Joined { mut conversation, first } =
             match client.join(&joining, give_up, deadline, &counted).await {
@@ -99,8 +83,8 @@ pub async fn join(
                 Err(error) => return Err(JoinError::Lost(error.to_string())),
             };
         let waiting = wait(&mut conversation, first, source, |event| {
-            if let Event::Seated { round: seated, .. } = event {
-                round = Some(seated);
+            if let Event::Seated { round, .. } = event {
+                joining.round = Some(round);
             }
             tell(event);
         });
@@ -156,28 +140,5 @@ fn check(verdict: &NodeVerdict, node: &str) -> Result<(), String> {
         None => Ok(()),
         Some([own]) if own.name == node => variables::check_node(own).map_err(|it| it.to_string()),
         Some(_) => Err(format!("it is not for {node} alone")),
-    }
-}
-
-impl Membership {
-    async fn joining(&self, source: &Source, round: Option<u64>) -> Joining {
-        let inventory_age = source.read_at().await.elapsed();
-        Joining {
-            job: self.job.clone(),
-            nonce: self.nonce,
-            round,
-            node_count: self.node_count,
-            node_rank: self.node_rank,
-            world_size: self.world_size,
-            local_size: self.local_size,
-            nodes: self.nodes.clone(),
-            policy: self.policy.clone(),
-            report_only: self.report_only,
-            timeout: self.timeout,
-            probe_timeout: self.probe_timeout,
-            inventory: source.latest().inventory,
-            inventory_age,
-            abilities: source.abilities(),
-        }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use railcheck_api::protocol::{Abilities, Publication};
-use railcheck_model::Inventory;
+use railcheck_api::protocol::{Abilities, Joining, Nonce, Publication};
+use railcheck_model::{Inventory, Text};
 use tokio::{
     sync::{Mutex, watch},
     time::Instant,
@@ -51,6 +51,11 @@ impl Source {
             }
         }
         self.latest()
+    }
+
+    /// This node's side of a [`Joining`], for the caller to complete.
+    pub fn joining(&self, job: Text, nonce: Nonce) -> Joining {
+        Joining::new(job, nonce, self.latest().inventory, self.abilities())
     }
 
     pub(crate) async fn read_at(&self) -> Instant {

@@ -6,10 +6,10 @@
 use std::{ops::Range, time::Duration};
 
 use tokio::time::{Instant, timeout};
-use tonic::{Response, Status, transport::Channel};
+use tonic::{Response, Status};
 
 use self::pb::{equals, kv_client::KvClient, lease_client::LeaseClient, operation::Kind};
-use crate::client::{Client, Error, Fault};
+use crate::client::{Channel, Client, Error, Fault};
 
 #[allow(unreachable_pub, dead_code, clippy::all, clippy::unwrap_used)]
 mod pb {

@@ -1,6 +1,6 @@
 //! What callers, nodes and coordinators say to each other. The .proto documents each field.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use prost::Message;
 use railcheck_model::{
@@ -31,6 +31,12 @@ pub const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Nonce = u128;
 
+pub fn new_nonce() -> io::Result<Nonce> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(Nonce::from_le_bytes(bytes))
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Check {
     /// A host list.
@@ -60,6 +66,29 @@ pub struct Joining {
     pub inventory: Arc<Inventory>,
     pub inventory_age: Duration,
     pub abilities: Abilities,
+}
+
+impl Joining {
+    /// With the usual times and policy. The job's size has yet to be given.
+    pub fn new(job: Text, nonce: Nonce, inventory: Arc<Inventory>, abilities: Abilities) -> Self {
+        Self {
+            job,
+            nonce,
+            round: None,
+            node_count: None,
+            node_rank: None,
+            world_size: None,
+            local_size: None,
+            nodes: None,
+            policy: Policy::default(),
+            report_only: false,
+            timeout: JOIN_TIMEOUT,
+            probe_timeout: PROBE_TIMEOUT,
+            inventory,
+            inventory_age: Duration::ZERO,
+            abilities,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

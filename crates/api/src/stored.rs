@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use prost::Message;
-use railcheck_model::{Invalid, Inventory, Outcome, Text};
+use railcheck_model::{Invalid, Inventory, Outcome, Text, Workers};
 
 use crate::{
     convert::{Wire, field},
@@ -51,13 +51,9 @@ pub fn read_verdict(bytes: &[u8]) -> Result<(Outcome, Members), Invalid> {
 }
 
 pub fn write_inventories(inventories: &[Arc<Inventory>]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for inventory in inventories {
-        let wire: pb::Inventory = inventory.write();
-        // A vector never runs out of room.
-        let _ = wire.encode_length_delimited(&mut bytes);
-    }
-    bytes
+    let write =
+        |inventory| Wire::<pb::Inventory>::write(inventory).encode_length_delimited_to_vec();
+    Workers::for_nodes(inventories.len()).map(inventories, write).concat()
 }
 
 pub fn read_inventories(mut bytes: &[u8]) -> Result<Vec<Inventory>, Invalid> {

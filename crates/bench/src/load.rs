@@ -8,11 +8,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use railcheck_agent::{Source, attend, new_nonce};
+use railcheck_agent::{Source, attend};
 use railcheck_api::{
     Address, Dial, Tcp,
     client::{Client, Joined, Pace},
-    protocol::{Abilities, Check, FromMember, Joining, PROBE_TIMEOUT, ToMember},
+    protocol::{Abilities, Check, FromMember, Joining, PROBE_TIMEOUT, ToMember, new_nonce},
     tls::{Identity, Tls},
 };
 use railcheck_model::{Inventory, Policy, ProbeMode, Verdict};
@@ -99,21 +99,9 @@ async fn join(
     count: u32,
 ) -> Result<Joined> {
     let joining = Joining {
-        job: job.into(),
-        nonce: new_nonce()?,
-        round: None,
         node_count: Some(count),
-        node_rank: None,
-        world_size: None,
-        local_size: None,
-        nodes: None,
         policy: without_probes(),
-        report_only: false,
-        timeout: PATIENCE,
-        probe_timeout: PROBE_TIMEOUT,
-        inventory,
-        inventory_age: Duration::ZERO,
-        abilities: Abilities::of_this_build(true),
+        ..Joining::new(job.into(), new_nonce()?, inventory, Abilities::of_this_build(true))
     };
     let deadline = Instant::now() + PATIENCE;
     let mut joined = client.join(&joining, deadline, deadline, &AtomicBool::new(false)).await?;

@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use railcheck_api::{Status, history::RoundKind, protocol::Check};
-use railcheck_model::{Finding, Inventory, Outcome, Text, hostlist};
+use railcheck_model::{Finding, Inventory, Outcome, Text};
 use tokio::time::Instant;
 
 use crate::{
     JobKey, Record,
     decide::{self, Node, Question},
-    probing,
+    expand_nodes, probing,
     refusal::{self, refuse},
     registry::Registry,
     rendezvous::Dismissal,
@@ -23,8 +23,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 pub(crate) async fn check(term: &Term, principal: Text, check: Check) -> Result<Outcome, Status> {
     let deadline = Instant::now() + time_to_decide(check.timeout);
-    let names = hostlist::expand(&check.nodes)
-        .map_err(|error| Status::invalid_argument(format!("nodes: {error}")))?;
+    let names = expand_nodes(&check.nodes)?;
     let Some(job) = check.job.clone() else {
         let (outcome, _) = judge(&term.registry, &names, &check, deadline).await?;
         crate::overview::count_verdict(&outcome);
@@ -110,8 +109,10 @@ async fn gather(
         }
         let named =
             |seen| absent.clone().filter(move |it| it.1.was_seen == seen).map(|it| it.0.clone());
-        let missing =
-            patience.map(|_| refusal::no_agent(named(false).collect(), named(true).collect()));
+        let missing = patience.map(|_| {
+            let namesake = named(false).next().and_then(|name| registry.namesake(&name));
+            refusal::no_agent(named(false).collect(), named(true).collect(), namesake)
+        });
         return (found.into_iter().flatten().collect(), missing);
     }
 }

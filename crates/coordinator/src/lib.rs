@@ -27,6 +27,8 @@ use std::{
 pub use access::{Access, Site, SiteFiles, job_credential, parse_tokens};
 pub use listen::{bind, bind_everywhere, listen, raise_descriptor_limit};
 pub use overview::serve_pages;
+use railcheck_api::Status;
+use railcheck_model::{Text, hostlist};
 pub use record::{JobKey, Record};
 pub use service::Service;
 
@@ -36,6 +38,10 @@ const LEASE: Duration = Duration::from_secs(15);
 /// The part of a caller's time in which to decide. The rest is for storing and sending.
 fn time_to_decide(timeout: Duration) -> Duration {
     timeout - (timeout / 10).min(Duration::from_secs(2))
+}
+
+fn expand_nodes(list: &str) -> Result<Vec<Text>, Status> {
+    hostlist::expand(list).map_err(|error| Status::invalid_argument(format!("nodes: {error}")))
 }
 
 /// A panic in one call must not stop every later one.

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures_util::future::join_all;
-use railcheck_api::protocol::{Answered, Ask, Request};
+use railcheck_api::protocol::{Answered, Ask, Request, new_nonce};
 use railcheck_model::{
     Text,
     probe::{Observation, Order, Probe, ProbeId, ProbeResult, Reply, Ticket},
@@ -49,18 +49,15 @@ impl<'a> Session<'a> {
     pub(crate) async fn pass(&mut self, probes: Vec<Probe>) -> Vec<ProbeResult> {
         self.has_begun = true;
         let mut pass = Pass::new(probes, self.nodes);
-        let mut nonce = [0; 16];
-        if let Err(error) = getrandom::fill(&mut nonce) {
-            return pass.results(&format!("no nonce could be made: {error}"));
-        }
+        let nonce = match new_nonce() {
+            Ok(nonce) => nonce,
+            Err(error) => return pass.results(&format!("no nonce could be made: {error}")),
+        };
         self.step(&mut pass, self.probe_timeout, |paths, share| {
             let end = |&(id, side): &(ProbeId, usize)| {
                 (id, paths[id as usize].probe.ends[side].endpoint.clone())
             };
-            Order::Prepare {
-                nonce: u128::from_le_bytes(nonce),
-                ends: share.iter().map(end).collect(),
-            }
+            Order::Prepare { nonce, ends: share.iter().map(end).collect() }
         })
         .await;
         self.step(&mut pass, self.probe_timeout, |paths, share| {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    net::IpAddr,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -80,6 +81,16 @@ impl Registry {
             None => Err(Absence { was_seen: false, expected_until: self.began + LEASE }),
         };
         names.map(look_up).collect()
+    }
+
+    /// A node with an agent whose name differs from `name` only in case, domain or `:SLOTS`.
+    pub(crate) fn namesake(&self, name: &str) -> Option<Text> {
+        fn stem(name: &str) -> &str {
+            let is_address = name.parse::<IpAddr>().is_ok();
+            name.split(['.', ':']).next().filter(|_| !is_address).unwrap_or(name)
+        }
+        let (agents, wanted) = (locked(&self.agents), stem(name));
+        agents.keys().filter(|known| stem(known).eq_ignore_ascii_case(wanted)).min().cloned()
     }
 
     /// The inventories of the live agents, and the names of the others that were seen.

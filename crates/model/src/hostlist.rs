@@ -6,6 +6,9 @@ use itertools::Itertools;
 
 use crate::{Invalid, Text, limits, validate_node_name};
 
+/// It comes along when a shell pastes in a file that was saved on Windows.
+pub(crate) const BYTE_ORDER_MARK: char = '\u{feff}';
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum HostlistError {
     #[error("names no node")]
@@ -42,7 +45,7 @@ fn split_outside_brackets(list: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
     let separates = move |c: char| {
         inside = (inside || c == '[') && c != ']';
-        !inside && (c == ',' || c.is_whitespace())
+        !inside && (c == ',' || c.is_whitespace() || c == BYTE_ORDER_MARK)
     };
     list.split(separates).filter(|pattern| !pattern.is_empty())
 }
@@ -209,6 +212,7 @@ mod tests {
             ("n[1-3,7]", "n1 n2 n3 n7"),
             ("n[008-011]", "n008 n009 n010 n011"),
             ("r[0-1]_b[0-1]", "r0_b0 r0_b1 r1_b0 r1_b1"),
+            ("\u{feff}a\r\n\r\nb\r\n", "a b"),
             ("b, a\r\nn[9-10, 1]-ib", "b a n9-ib n10-ib n1-ib"),
         ] {
             assert_eq!(expand(list).unwrap().join(" "), names);
@@ -222,6 +226,8 @@ mod tests {
             ("n[1-3", "\"n[1-3\" has unmatched or nested brackets"),
             ("n1]", "\"n1]\" has unmatched or nested brackets"),
             ("n[3-1]", "\"3-1\" is not a number or a rising range such as 08-11"),
+            ("n1 slots=8", "node: \"slots=8\" holds '=', which a node's name cannot"),
+            ("# rack 1\nn1", "node: \"#\" holds '#', which a node's name cannot"),
             ("n[1-2],n2", "names n2 twice"),
             ("n[0-99999999999]", "names more than 262144 nodes"),
             ("n[0-999]-[0-999]", "names more than 262144 nodes"),

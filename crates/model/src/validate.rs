@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::{Context, Env, FORMAT, Inventory};
+use crate::{Context, Env, FORMAT, Inventory, hostlist::BYTE_ORDER_MARK};
 
 /// Set well above real use, so that only a fault or an attack meets them.
 pub mod limits {
@@ -28,9 +28,11 @@ fn invalid<T>(field: impl Into<String>, cause: String) -> Result<T, Invalid> {
     Err(Invalid { field: field.into(), cause })
 }
 
-/// Checks that a name can stand in a host list.
+/// Checks that a name can stand in a host list, and is not a host file's `slots=8` or comment.
 pub fn validate_node_name(name: &str) -> Result<(), Invalid> {
-    let breaks_a_list = |c: char| c.is_control() || c.is_whitespace() || "[],".contains(c);
+    let breaks_a_list = |c: char| {
+        c.is_control() || c.is_whitespace() || "[],=#".contains(c) || c == BYTE_ORDER_MARK
+    };
     check_name(|| "node".into(), name)?;
     match name.chars().find(|&c| breaks_a_list(c)) {
         Some(c) => invalid("node", format!("{name:?} holds {c:?}, which a node's name cannot")),

@@ -8,9 +8,9 @@ use tokio::{
     sync::{Mutex, mpsc},
     time::Instant,
 };
-use tonic::{Streaming, transport::Channel};
+use tonic::Streaming;
 
-use super::{Client, Error, Fault};
+use super::{Channel, Client, Error, Fault};
 use crate::{
     convert::{Wire, field},
     history::{PastRound, RoundQuery, RoundSummary},

@@ -1,6 +1,7 @@
 //! Calls to a coordinator that may have several addresses, or not be there yet.
 
 mod calls;
+mod channel;
 mod error;
 mod fleet;
 
@@ -14,14 +15,10 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tonic::{
-    Request, Status,
-    metadata::MetadataValue,
-    transport::{Channel, Endpoint},
-};
+use tonic::{Request, Status, metadata::MetadataValue};
 
+pub(crate) use self::channel::Channel;
 pub use self::{
     calls::{Conversation, Joined},
     error::{Error, Fault},
@@ -30,7 +27,6 @@ use crate::{Address, Dial};
 
 /// Later addresses start later, so that the usual one is mostly the only one dialled.
 const STAGGER: Duration = Duration::from_millis(50);
-const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Makes the `authorization` metadata, anew for each call.
 #[tonic::async_trait]
@@ -50,6 +46,8 @@ impl Credential for String {
 pub struct Pace {
     pub first_retry: Duration,
     pub slowest_retry: Duration,
+    /// How long a connection and its TLS handshake may take.
+    pub dial: Duration,
     /// A connection is pinged after this long, and dropped after as long again.
     pub silence: Option<Duration>,
 }
@@ -59,6 +57,7 @@ impl Pace {
     pub const JOB: Self = Self {
         first_retry: Duration::from_millis(2),
         slowest_retry: Duration::from_millis(500),
+        dial: Duration::from_secs(10),
         silence: Some(Duration::from_secs(15)),
     };
     /// As `JOB`, where a frozen leader must be noticed while its successor still has time.
@@ -67,10 +66,12 @@ impl Pace {
     /// For etcd, which takes frequent pings for abuse. Its calls time out instead.
     pub const STORE: Self =
         Self { first_retry: Duration::from_millis(50), silence: None, ..Self::JOB };
-    /// For thousands that come back together. Their heartbeats already show silence.
+    /// For thousands that come back together. One that gave up its place in the queue of
+    /// handshakes would only lengthen it. Their heartbeats already show silence.
     pub const AGENT: Self = Self {
         first_retry: Duration::from_millis(250),
         slowest_retry: Duration::from_secs(3),
+        dial: Duration::from_secs(30),
         silence: None,
     };
 }
@@ -88,11 +89,14 @@ struct Target {
     address: Address,
     /// Kept between calls while it works.
     channel: Mutex<Option<Channel>>,
+    /// Why the last attempt failed, until one succeeds.
+    trouble: Mutex<Option<String>>,
 }
 
 impl Client {
     pub fn new(addresses: Vec<Address>, dial: Arc<dyn Dial>, pace: Pace) -> Self {
-        let target = |address| Target { address, channel: Mutex::default() };
+        let target =
+            |address| Target { address, channel: Mutex::default(), trouble: Mutex::default() };
         let targets = addresses.into_iter().map(target).collect();
         Self { targets, preferred: AtomicUsize::new(0), dial, credential: None, pace }
     }
@@ -110,6 +114,11 @@ impl Client {
         self.targets.get(self.preferred.load(Ordering::Relaxed)).map(|target| &target.address)
     }
 
+    /// What each address said when it last failed.
+    pub fn trouble(&self) -> Error {
+        Error::unreachable(self.targets.iter().map(|it| (&it.address, locked(&it.trouble).clone())))
+    }
+
     /// Makes the next call dial afresh.
     pub fn hang_up(&self) {
         self.targets.iter().for_each(|target| *locked(&target.channel) = None);
@@ -122,27 +131,23 @@ impl Client {
         deadline: Instant,
         attempt: impl Fn(Channel) -> Attempt,
     ) -> Result<T, Error> {
-        let causes = Mutex::new(vec![None; self.targets.len()]);
         let first = self.preferred.load(Ordering::Relaxed);
-        let (attempt, noted) = (&attempt, &causes);
+        let attempt = &attempt;
         let runner = |turn: usize| async move {
             let at = (first + turn) % self.targets.len();
             if turn > 0 {
                 sleep(STAGGER * turn as u32).await;
             }
-            let note = |cause| locked(noted)[at] = Some(cause);
-            (at, self.persist(&self.targets[at], attempt, note).await)
+            (at, self.persist(&self.targets[at], attempt).await)
         };
         let mut runners: FuturesUnordered<_> = (0..self.targets.len()).map(runner).collect();
         match timeout_at(deadline, runners.next()).await {
             Ok(Some((at, result))) => {
                 self.preferred.store(at, Ordering::Relaxed);
+                *locked(&self.targets[at].trouble) = None;
                 result.map_err(Error::Rejected)
             }
-            _ => {
-                let addresses = self.targets.iter().map(|target| &target.address);
-                Err(Error::unreachable(addresses.zip(locked(&causes).clone())))
-            }
+            _ => Err(self.trouble()),
         }
     }
 
@@ -150,7 +155,6 @@ impl Client {
         &self,
         target: &Target,
         attempt: &impl Fn(Channel) -> Attempt,
-        note: impl Fn(String),
     ) -> Result<T, Status> {
         let mut pause = self.pace.first_retry;
         loop {
@@ -158,7 +162,7 @@ impl Client {
             match result {
                 Ok(answer) => return Ok(answer),
                 Err(Fault::Final(status)) => return Err(status),
-                Err(Fault::Passing(cause)) => note(cause),
+                Err(Fault::Passing(cause)) => *locked(&target.trouble) = Some(cause),
             }
             *locked(&target.channel) = None;
             sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -177,7 +181,7 @@ impl Client {
     }
 
     async fn connect(&self, address: &Address) -> Result<Channel, Fault> {
-        let io = match timeout(DIAL_TIMEOUT, self.dial.dial(address)).await {
+        let io = match timeout(self.pace.dial, self.dial.dial(address)).await {
             Ok(Ok(io)) => io,
             Ok(Err(error))
                 if error.kind() == io::ErrorKind::InvalidData && !self.has_standbys() =>
@@ -187,16 +191,7 @@ impl Client {
             Ok(Err(error)) => return Err(Fault::passing(&error)),
             Err(_) => return Err(Fault::Passing(error::NO_ANSWER.into())),
         };
-        // The channel gets this one connection. Dialling again is `persist`'s business.
-        let mut io = Some(TokioIo::new(io));
-        let once = tower::service_fn(move |_| {
-            std::future::ready(io.take().ok_or_else(|| io::Error::other("the connection closed")))
-        });
-        let mut endpoint = Endpoint::from_static("http://railcheck");
-        if let Some(silence) = self.pace.silence {
-            endpoint = endpoint.http2_keep_alive_interval(silence).keep_alive_timeout(silence);
-        }
-        endpoint.connect_with_connector(once).await.map_err(|error| Fault::passing(&error))
+        Channel::open(io, self.pace.silence).await.map_err(|error| Fault::passing(&error))
     }
 
     async fn request<T>(&self, message: T) -> Result<Request<T>, Fault> {

@@ -1,11 +1,14 @@
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    sync::Arc,
+};
 
 use railcheck_model::{
     Arp, Byteps, Context, Device, FORMAT, Gap, Gid, GidType, Interface, InterfaceKind, Invalid,
     Inventory, Libfabric, Link, Nccl, OpenMpi, Pkey, Port, PortState, Release, Route, Ucx,
 };
 
-use super::{Wire, empty_if_absent, present, same_fields, same_words};
+use super::{Wire, empty_if_absent, field, present, same_fields, same_words};
 use crate::pb;
 
 same_fields!(Inventory as pb::Inventory { node, interfaces, routes, rdma, gaps, context }
@@ -28,7 +31,6 @@ same_fields!(Port as pb::Port {
 same_words!(Link { Infiniband, Roce, Iwarp, Efa, Slingshot, Omnipath, Other }, _ => Other);
 same_words!(PortState { Active, Down, Init, Armed, Other }, _ => Other);
 same_fields!(Pkey as pb::Pkey { index, key });
-same_fields!(Gid as pb::Gid { index, gid, kind = r#type, interface });
 same_words!(GidType { Ib, V1, V2, Other }, _ => Other);
 same_fields!(Gap as pb::Gap { what, why });
 
@@ -43,6 +45,30 @@ same_fields!(OpenMpi as pb::OpenMpi { version, components, conf });
 same_fields!(Libfabric as pb::Libfabric { version, providers });
 same_fields!(Release as pb::Installed { version });
 same_fields!(Byteps as pb::Byteps { rdma });
+
+/// Most of an inventory is GIDs, so they travel as numbers, which cost nothing to spell.
+impl Wire<pb::Gid> for Gid {
+    fn write(&self) -> pb::Gid {
+        pb::Gid {
+            index: self.index.write(),
+            subnet_prefix: (self.gid.to_bits() >> 64) as u64,
+            interface_id: self.gid.to_bits() as u64,
+            r#type: self.kind.write(),
+            interface: self.interface.write(),
+        }
+    }
+
+    fn read(wire: pb::Gid) -> Result<Self, Invalid> {
+        Ok(Self {
+            index: field("index", wire.index)?,
+            gid: Ipv6Addr::from_bits(
+                u128::from(wire.subnet_prefix) << 64 | u128::from(wire.interface_id),
+            ),
+            kind: field("type", wire.r#type)?,
+            interface: field("interface", wire.interface)?,
+        })
+    }
+}
 
 impl Wire<pb::Addresses> for Vec<IpAddr> {
     fn write(&self) -> pb::Addresses {

@@ -1,7 +1,8 @@
+use prost::{Message, bytes::Bytes};
 use railcheck_model::{
     Alternative, Code, Control, Coverage, Evidence, FORMAT, Finding, Head, Invalid, Library,
     LibraryShare, NodePlan, Outcome, Plan, Policy, ProbeMode, RailPort, Severity, Transport,
-    TransportPolicy, Verdict,
+    TransportPolicy, Verdict, Workers,
 };
 
 use super::{Wire, empty_if_absent, invalid, same_fields, same_words, within};
@@ -47,6 +48,21 @@ same_fields!(Head as pb::Head { node, address });
 same_fields!(NodePlan as pb::NodePlan { name, control, rails, env, unset });
 same_fields!(Control as pb::Control { interface, address });
 same_fields!(RailPort as pb::RailPort { device, port, gid_index });
+
+/// One node at a time, since a large job's plans, all as messages at once, would flood the cache.
+impl Wire<Vec<Bytes>> for Vec<NodePlan> {
+    fn write(&self) -> Vec<Bytes> {
+        Workers::for_nodes(self.len()).map(self, |node| node.write().encode_to_vec().into())
+    }
+
+    fn read(wire: Vec<Bytes>) -> Result<Self, Invalid> {
+        let read = |bytes| NodePlan::read(pb::NodePlan::decode(bytes).map_err(invalid)?);
+        let nodes = Workers::for_nodes(wire.len()).map(&wire, |bytes| read(&bytes[..]));
+        let placed =
+            |(at, node): (usize, Result<_, _>)| node.map_err(|it| within(&format!("[{at}]"), it));
+        nodes.into_iter().enumerate().map(placed).collect()
+    }
+}
 
 /// An outcome from a coordinator, which may be newer. Words that this build does not know must
 /// not fail one node after its peers have started, so they are left out.

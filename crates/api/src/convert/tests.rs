@@ -19,7 +19,7 @@ const INVENTORY: &str = r#"{"format": 1, "node": "n1",
     "gpu": 0, "unusable": "EPERM", "ports": [{"port": 1, "link": "roce", "state": "init",
       "physical": "Polling", "rate_gbps": 2.5, "mtu": 4096, "lid": 0, "sm_lid": 1, "interface": "ib0",
       "pkeys": [{"index": 0, "key": "0xffff"}],
-      "gids": [{"index": 3, "gid": "::ffff:10.0.0.1", "type": "v2", "interface": "eth0"}]}]}],
+      "gids": [{"index": 0, "gid": "fe80::1:2", "type": "v1"}, {"index": 3, "gid": "::ffff:10.0.0.1", "type": "v2", "interface": "eth0"}]}]}],
   "gaps": [{"what": "a", "why": "b"}],
   "context": {"env": {"NCCL_NET": "IB"}, "memlock_bytes": 0, "hostname_addresses": [], "peer_memory": false,
     "nccl": {"version": "2.27.7", "path": "/l", "rccl": true, "plugin": "IBext", "conf": {"A": "b"}},
@@ -128,7 +128,10 @@ fn a_broken_join_names_the_field_and_the_cause() {
         (|it| it.timeout_ms = u32::MAX, "timeout_ms: is over the limit of 86400 s"),
         (|it| it.inventory = None, "inventory: is missing"),
         (|it| port(it).port = 256, "inventory.rdma[0].ports[0].port: 256 is over 255"),
-        (|it| port(it).gids[0].gid = "x".into(), "inventory.rdma[0].ports[0].gids[0].gid: invalid"),
+        (
+            |it| it.inventory.as_mut().unwrap().routes[0].to = "x".into(),
+            "inventory.routes[0].to: invalid",
+        ),
         (|it| it.policy.as_mut().unwrap().transport = 99, "policy.transport: 99 is not a"),
     ];
     for (damage, expected) in cases {

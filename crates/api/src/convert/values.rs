@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt::Write,
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
     time::Duration,
@@ -36,7 +37,10 @@ macro_rules! as_text {
     ($($ours:ty),+) => {$(
         impl Wire<String> for $ours {
             fn write(&self) -> String {
-                self.to_string()
+                // Room for most addresses, which are written a few bytes at a time.
+                let mut text = String::with_capacity(32);
+                let _ = write!(text, "{self}");
+                text
             }
 
             fn read(wire: String) -> Result<Self, Invalid> {
@@ -46,7 +50,27 @@ macro_rules! as_text {
     )+};
 }
 
-as_text!(Text, String, IpAddr, Ipv6Addr, IpNet, Version, Library, Code, Deny, Selector);
+as_text!(IpAddr, Ipv6Addr, IpNet, Version, Library, Code, Deny, Selector);
+
+impl Wire<String> for Text {
+    fn write(&self) -> String {
+        self.as_str().into()
+    }
+
+    fn read(wire: String) -> Result<Self, Invalid> {
+        Ok(wire.as_str().into())
+    }
+}
+
+impl Wire<String> for String {
+    fn write(&self) -> String {
+        self.clone()
+    }
+
+    fn read(wire: String) -> Result<Self, Invalid> {
+        Ok(wire)
+    }
+}
 
 /// Proto3 writes an absent scalar as its default.
 macro_rules! none_if_default {

@@ -1,7 +1,7 @@
 //! `railcheck agent`
 
 use anyhow::Context;
-use railcheck_api::client::Pace;
+use railcheck_api::{client::Pace, protocol::new_nonce};
 use railcheck_discover::{Changes, Scope};
 
 use crate::{
@@ -31,7 +31,7 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let changes = args.node.is_live().then(Changes::watch).transpose();
     let changes = changes.context("cannot watch this node's network for changes")?;
     let source = args.node.source(&railcheck_discover::hostname(), Scope::Host)?;
-    let instance = railcheck_agent::new_nonce()?;
+    let instance = new_nonce()?;
     tracing::info!(node = %source.latest().inventory.node, "starting");
     runtime::block_on(daemon::until_stopped(async {
         if let Some(changes) = changes {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use railcheck_api::protocol::Check;
+use railcheck_api::protocol::{Check, new_nonce};
 use railcheck_launcher::Surroundings;
 use railcheck_model::{Code, Outcome, Plan, Text, hostlist, validate_node_name, variables};
 
@@ -54,7 +54,7 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
         nodes: host_list(&args.nodes).map_err(Failure::bad_input)?,
         policy: args.policy.choices.policy()?,
         job: args.job,
-        nonce: Some(railcheck_agent::new_nonce()?),
+        nonce: Some(new_nonce()?),
         timeout: args.timeout,
         probe_timeout: args.policy.probe_timeout,
     };
@@ -87,9 +87,7 @@ fn host_list(given: &[String]) -> anyhow::Result<String> {
         let nodes = nodes.context("name the nodes, as in: railcheck check 'gpu[01-04]'")?;
         return Ok(nodes.join(","));
     }
-    let nodes = given.join(",");
-    hostlist::expand(&nodes).context("the host list")?;
-    Ok(nodes)
+    values::host_list(given).map(|_| given.join(","))
 }
 
 impl Extract {

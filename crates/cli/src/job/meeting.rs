@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use railcheck_agent::{JoinError, Membership};
+use railcheck_agent::JoinError;
+use railcheck_api::protocol::{Joining, new_nonce};
 use railcheck_launcher::Meeting;
 use railcheck_model::Outcome;
 use tokio::time::Instant;
@@ -19,9 +20,7 @@ pub(super) async fn meet(job: &Job<'_>) -> Result<Outcome, Failure> {
     let policy = args.policy.choices.policy()?;
     let venue = Venue::of(job).await?;
     let source = args.node.source(&identity.node, job.scope.clone())?;
-    let membership = Membership {
-        job: identity.job.clone(),
-        nonce: railcheck_agent::new_nonce()?,
+    let joining = Joining {
         node_count: identity.node_count,
         // Where nodes are not numbered, the host is the head, which torchrun's user may count on.
         node_rank: identity.node_rank.or(matches!(venue.hosting, Some(Ok(_))).then_some(0)),
@@ -32,11 +31,13 @@ pub(super) async fn meet(job: &Job<'_>) -> Result<Outcome, Failure> {
         report_only: job.role == Role::ReportOnly,
         timeout: deadline - Instant::now(),
         probe_timeout: args.policy.probe_timeout,
-        connect_timeout: connect_timeout(job, &venue),
+        ..source.joining(identity.job.clone(), new_nonce()?)
     };
+    let patience = connect_timeout(job, &venue);
     let progress = Progress::new(&venue.title);
-    let joining = railcheck_agent::join(&venue.client, &source, membership, |it| progress.tell(it));
-    match (progress.during(joining).await, &venue.hosting) {
+    let joined =
+        railcheck_agent::join(&venue.client, &source, joining, patience, |it| progress.tell(it));
+    match (progress.during(joined).await, &venue.hosting) {
         (Ok((verdict, receipt)), hosting) => {
             job.announce(&verdict, &source.latest().inventory.node);
             receipt.acknowledge(hosting.is_some() || verdict.outcome.plan.is_none()).await;

@@ -30,6 +30,17 @@ fn check_gives_what_plan_gives_and_names_a_node_whose_agent_stopped() {
 }
 
 #[test]
+fn a_name_in_another_spelling_is_shown_as_its_agent_has_it() {
+    let site = Site::new();
+    let (_coordinator, address) = site.coordinator("");
+    let _agent = agent(&site, &address, "--inventory n0.json");
+    for name in ["N0", "n0:8", "n0.example"] {
+        let check = format!("railcheck check {name} --coordinator {address} --timeout 2s");
+        assert!(site.run(&check, 3).stdout().contains("is how an agent spells"), "{name}");
+    }
+}
+
+#[test]
 fn after_a_restart_check_waits_for_the_agents_to_return() {
     let site = Site::new();
     let (coordinator, address) = site.coordinator("");

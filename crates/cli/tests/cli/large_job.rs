@@ -2,10 +2,11 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use railcheck_agent::{Membership, Source};
+use railcheck_agent::Source;
 use railcheck_api::{
     Tcp,
     client::{Client, Pace},
+    protocol::Joining,
 };
 use tokio::task::JoinSet;
 
@@ -22,16 +23,14 @@ async fn four_thousand_saved_inventories_get_one_verdict() {
     for rank in 0..NODES {
         let client = Client::new(vec![address.parse().unwrap()], Arc::new(Tcp), Pace::JOB);
         let source = Source::saved(serde_json::from_value(inventory(rank, true)).unwrap());
-        let membership = Membership {
-            job: "large".into(),
-            nonce: rank.into(),
+        let joining = Joining {
             node_count: Some(NODES),
             node_rank: Some(rank),
             timeout: Duration::from_secs(240),
-            ..Membership::default()
+            ..source.joining("large".into(), rank.into())
         };
         nodes.spawn(async move {
-            let joined = railcheck_agent::join(&client, &source, membership, drop).await;
+            let joined = railcheck_agent::join(&client, &source, joining, None, drop).await;
             let (verdict, receipt) = joined.unwrap();
             receipt.acknowledge(false).await;
             (rank, verdict)

@@ -8,12 +8,12 @@ use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use railcheck_api::Status;
-use railcheck_model::{Fleet, Inventory, hostlist};
+use railcheck_model::{Fleet, Inventory};
 use tokio::{sync::Mutex, time::Instant};
 
 pub use self::web::serve_pages;
 pub(crate) use self::{changes::Changes, metrics::count_verdict};
-use crate::registry::Registry;
+use crate::{expand_nodes, registry::Registry};
 
 /// A health check may ask from every node at once, and one survey serves them all.
 const SURVEY_LASTS: Duration = Duration::from_secs(1);
@@ -37,8 +37,7 @@ impl Surveyor {
 
 /// The inventories of those nodes of a host list that have live agents.
 pub(crate) fn inventories(registry: &Registry, nodes: &str) -> Result<Vec<Arc<Inventory>>, Status> {
-    let names = hostlist::expand(nodes)
-        .map_err(|error| Status::invalid_argument(format!("nodes: {error}")))?;
+    let names = expand_nodes(nodes)?;
     Ok(registry.look_up(names.iter()).into_iter().flatten().map(|it| it.inventory).collect())
 }
 

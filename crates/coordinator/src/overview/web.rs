@@ -106,7 +106,7 @@ fn names_loopback(request: &Request<Incoming>) -> bool {
 }
 
 fn failure(status: Status) -> (StatusCode, String) {
-    let is_absent = status.code() == Status::not_found("").code();
+    let is_absent = status.code() == railcheck_api::StatusCode::NotFound;
     let code = if is_absent { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
     (code, status.message().into())
 }

@@ -16,7 +16,7 @@ pub(crate) fn refuse(policy: &Policy, node_count: usize, findings: Vec<Finding>)
     Outcome::new(policy.clone(), node_count, findings, None)
 }
 
-/// An error whose message is the folded names, then `what`.
+/// `message` is given the folded names.
 fn error(
     code: Code,
     mut nodes: Vec<Text>,
@@ -42,9 +42,12 @@ fn brief<'a>(names: impl IntoIterator<Item = &'a Text>) -> String {
 }
 
 /// Nodes that `check` cannot hear from. `lost` had an agent earlier in this term.
-pub(crate) fn no_agent(unknown: Vec<Text>, lost: Vec<Text>) -> Finding {
+/// `namesake` may be what one of the `unknown` was meant to be.
+pub(crate) fn no_agent(unknown: Vec<Text>, lost: Vec<Text>, namesake: Option<Text>) -> Finding {
+    let namesake = Vec::from_iter(namesake);
     let evidence = [
         (&unknown, "no agent of this name has connected to this coordinator"),
+        (&namesake, "is how an agent spells a name like that"),
         (&lost, "its agent has stopped, or has not been heard from"),
     ];
     let evidence = evidence.iter().filter(|(nodes, _)| !nodes.is_empty());

@@ -47,22 +47,13 @@ fn node(rank: u32, count: u32, run: u128) -> Joining {
         "up": true, "mtu": 1500, "addresses": ["10.0.0.{}/24"]}}]}}"#,
         rank + 1
     );
+    let inventory = parse_inventories(&inventory).unwrap().remove(0).into();
+    let nonce = run * 1000 + u128::from(rank);
     Joining {
-        job: "j".into(),
-        nonce: run * 1000 + u128::from(rank),
-        round: None,
         node_count: Some(count),
         node_rank: Some(rank),
-        world_size: None,
-        local_size: None,
-        nodes: None,
-        policy: Policy::default(),
-        report_only: false,
         timeout: 60 * SECOND,
-        probe_timeout: SECOND,
-        inventory: parse_inventories(&inventory).unwrap().remove(0).into(),
-        inventory_age: Duration::ZERO,
-        abilities: Abilities::of_this_build(true),
+        ..Joining::new("j".into(), nonce, inventory, Abilities::of_this_build(true))
     }
 }
 

@@ -77,6 +77,26 @@ async fn commits_made_together_get_their_own_answers_and_expire_without_a_trace(
     assert_eq!(store.0.scan(vec![0]..vec![0xff], 99).await.unwrap().len(), 4);
 }
 
+/// `released/` holds what each released format wrote. Its files are never changed.
+#[tokio::test]
+async fn a_store_of_format_1_opens_whole() {
+    let folder = TempDir::new().unwrap();
+    let packed = include_bytes!("released/1/rounds.redb.lz4");
+    fs::write(
+        folder.path().join("rounds.redb"),
+        lz4_flex::decompress_size_prepended(packed).unwrap(),
+    )
+    .unwrap();
+    fs::write(folder.path().join("format"), "railcheck store 1\n").unwrap();
+    let store = open(folder.path()).unwrap();
+    assert_eq!(listed(&store, None, None).await, ["ada j 1"]);
+    let inventories = parse_inventories(include_str!("released/1/inventories.json")).unwrap();
+    let outcome = serde_json::from_str(include_str!("released/1/outcome.json")).unwrap();
+    let record = Record { outcome, ..record("ada", "j", 1, 1) };
+    assert_eq!(store.rounds(&record.key, 1, 1).await.unwrap(), std::slice::from_ref(&record));
+    assert_eq!(store.inventories(&record.key, 1).await.unwrap(), inventories);
+}
+
 #[tokio::test]
 async fn a_newer_damaged_or_busy_store_is_refused_and_left_untouched() {
     let [clean, crashed] = [(); 2].map(|()| TempDir::new().unwrap());

@@ -3,11 +3,11 @@
 use std::{io, sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use railcheck_agent::{Membership, Source};
+use railcheck_agent::Source;
 use railcheck_api::{
     Address, DEFAULT_PORT, Dial, Io, async_trait,
     client::{Client, Pace},
-    protocol::Check,
+    protocol::{Check, Joining},
 };
 use railcheck_coordinator::{Access, Service};
 use railcheck_model::{Interface, InterfaceKind, Inventory, Policy, ProbeMode};
@@ -194,16 +194,15 @@ async fn attend(client: Client, rank: u32) -> turmoil::Result {
 
 async fn join(world: &World, client: &Client, rank: u32, timeout: Duration) {
     let (nonce, deadline) = (fastrand::u128(..), now() + timeout);
-    let membership = Membership {
-        job: "job".into(),
-        nonce,
+    let source = source(rank);
+    let joining = Joining {
         node_count: Some(JOB_SIZE),
         node_rank: Some(rank),
         policy: policy(),
         timeout,
-        ..Membership::default()
+        ..source.joining("job".into(), nonce)
     };
-    let joined = railcheck_agent::join(client, &source(rank), membership, drop).await;
+    let joined = railcheck_agent::join(client, &source, joining, None, drop).await;
     let result = joined.as_ref().map(|it| it.0.outcome.clone()).map_err(ToString::to_string);
     let node = Some(format!("n{rank}").into());
     world.state().calls.push(Call { nonce, node, deadline, ended: now(), result });
