@@ -24,7 +24,6 @@ pub struct Flags {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Identity {
-    pub launcher: Option<&'static str>,
     /// The same on every node, and different for each step and attempt.
     pub job: Text,
     pub node: Text,
@@ -94,7 +93,6 @@ pub fn identify(around: &Surroundings, flags: &Flags) -> Result<Identity, Error>
     let meeting = meeting(&launch, flags)?;
     let is_alone = matches!(meeting, Meeting::Alone(_));
     Ok(Identity {
-        launcher: launch.launcher,
         job: launch.job.unwrap_or(UNNAMED_JOB.into()),
         node: launch.node.unwrap_or_else(|| around.hostname.clone()),
         nodes: launch.nodes,

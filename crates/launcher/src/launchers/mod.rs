@@ -33,7 +33,7 @@ const LAUNCHERS: &[Detect<Launch>] = &[
 
 const SCHEDULERS: &[Detect<Vec<Text>>] = &[slurm::allocation, pbs::allocation, lsf::allocation];
 
-/// What one launcher tells. The fields are those of [`crate::Identity`].
+/// What one launcher tells. Most fields are those of [`crate::Identity`].
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Launch {
     pub launcher: Option<&'static str>,
