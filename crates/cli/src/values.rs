@@ -81,6 +81,8 @@ pub(crate) fn duration(text: &str) -> Result<Duration> {
     let text = text.trim().to_lowercase();
     let time = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // With more digits, humantime can overflow and panic.
+        Err(_) if text.matches(char::is_numeric).count() > 11 => None,
         Err(_) => humantime::parse_duration(&text).ok(),
     };
     let time = time.context("write a time such as 500ms, 30s or 5m")?;

@@ -54,6 +54,7 @@ fn bad_input_exits_2_with_the_file_the_field_and_the_cause() {
         ("check n1,n1 --coordinator localhost", "names n1 twice"),
         ("check n1 --coordinator http://localhost", "HOST:PORT"),
         ("check n1 --coordinator localhost --timeout soon", "such as 500ms"),
+        ("jobs --timeout 18446744073709551615s1000000000ns", "such as 500ms"),
         ("run --nnodes 0 -- true", "--nnodes"),
         ("run --nnodes 2 --node-rank 2 --rendezvous localhost -- true", "node rank 2 is outside"),
         ("run --nnodes 2 --rendezvous localhost:0 -- true", "could not know the port"),
