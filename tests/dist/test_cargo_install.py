@@ -5,9 +5,9 @@ from harness.workloads import ROOT, assert_runs_a_job
 
 
 def test_it_gives_a_command_that_runs_a_job(hosts):
-    # Unoptimised and in the same target folder, so that the dependencies are built already.
-    quick = ["--debug", "--target-dir", ROOT / "target"]
     with user_folder() as folder:
         source = ["--locked", "--git", ROOT.as_uri(), "railcheck"]
-        as_user("cargo", "install", *source, "--root", folder, *quick)
+        # In the checkout's target folder, cargo would take the binary that is there as up to date.
+        apart = ["--root", folder, "--target-dir", folder / "target"]
+        as_user("cargo", "install", "--debug", *source, *apart)
         assert_runs_a_job(hosts, [[folder / "bin/railcheck"]] * 3)
