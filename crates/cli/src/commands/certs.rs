@@ -14,7 +14,7 @@ use railcheck_model::{Text, hostlist};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose::{self, ClientAuth, ServerAuth},
-    IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    IsCa, Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 
 use crate::{
@@ -91,7 +91,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         if !certificate.exists() && !key.exists() {
             ensure!(!args.coordinator.is_empty(), "a new CA needs --coordinator HOST too");
-            let new = KeyPair::generate()?;
+            let new = new_key()?;
             write_pair(&args.out, "ca", &params.self_signed(&new)?, &new)?;
         }
         let foreign = || format!("{} is not a CA that `railcheck certs` made", args.out.display());
@@ -112,9 +112,14 @@ impl Authority {
         let mut params = params(names.clone(), &names[0], self.days)?;
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok((params.signed_by(&key, &self.issuer)?, key))
     }
+}
+
+/// With rcgen's default, P-384, a fleet's handshakes would take minutes.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(names: Vec<String>, common_name: &str, days: u32) -> Result<CertificateParams> {

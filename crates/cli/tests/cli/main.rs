@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_input;
+mod certs;
 mod check;
 mod config;
 mod fleet;
