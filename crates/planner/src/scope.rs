@@ -29,10 +29,11 @@ fn picks_address(selectors: &BTreeSet<Selector>, interface: &str, address: IpAdd
 }
 
 fn picks_interface(selectors: &BTreeSet<Selector>, interface: &Interface) -> bool {
-    interface
-        .addresses
-        .first()
-        .is_some_and(|it| picks_address(selectors, &interface.name, it.addr()))
+    !selectors.is_empty()
+        && interface
+            .addresses
+            .first()
+            .is_some_and(|it| picks_address(selectors, &interface.name, it.addr()))
 }
 
 fn picks_port(selectors: &BTreeSet<Selector>, device: &Device, port: &Port) -> bool {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use ipnet::IpNet;
 use itertools::Itertools;
 use railcheck_model::{Gid, GidType, Interface, Inventory};
+use rustc_hash::FxHashMap;
 
 use super::ports::{Fault, Member, Ports};
 use crate::{
@@ -60,17 +61,15 @@ struct Labelling<'a> {
 }
 
 pub(super) fn label<'a>(job: &Job<'a>, scope: &Scope, ports: &mut Ports<'a>) {
-    let mut asked_for = vec![None; ports.members.len()];
     let may_ask = libraries::may_ask_for_gids(job);
-    for (node, at, member) in ports.working().take_while(|_| may_ask) {
-        let index = libraries::gid_asked_for(job, node, member.port);
-        asked_for[at] = index.and_then(|index| {
-            member.port.gids.iter().find(|it| it.index == index && is_routable(it))
-        });
-    }
-    let asked = tally::counts(asked_for.iter().flatten().map(|it| flavour(it)));
-    let working = ports.working().count();
-    let is_asked_for = |it: &Flavour| asked.get(it).is_some_and(|&count| count * 2 > working);
+    let asked_for = ports.working().take_while(|_| may_ask).filter_map(|(node, at, member)| {
+        let index = libraries::gid_asked_for(job, node, member.port)?;
+        Some((at, member.port.gids.iter().find(|it| it.index == index && is_routable(it))?))
+    });
+    let asked_for: FxHashMap<usize, &Gid> = asked_for.collect();
+    let asked = tally::counts(asked_for.values().map(|it| flavour(it)));
+    let is_asked_for =
+        |it: &Flavour| asked.get(it).is_some_and(|&count| count * 2 > ports.working().count());
 
     let mut best: Option<Labelling> = None;
     for flavour in FLAVOURS.into_iter().sorted_by_key(|it| !is_asked_for(it)) {
@@ -134,10 +133,10 @@ fn label_with<'a>(
     scope: &Scope,
     ports: &Ports<'a>,
     wanted: Flavour,
-    asked_for: &[Option<&Gid>],
+    asked_for: &FxHashMap<usize, &Gid>,
 ) -> Option<Labelling<'a>> {
     let (mut attachments, mut choices) =
-        (Vec::with_capacity(asked_for.len()), Vec::with_capacity(asked_for.len()));
+        (Vec::with_capacity(ports.members.len()), Vec::with_capacity(ports.members.len()));
     for (node, at, member) in ports.working() {
         for gid in member.port.gids.iter().filter(|it| flavour(it) == wanted && is_routable(it)) {
             if let Some((interface, address)) = home(job.nodes[node], gid)
@@ -148,7 +147,7 @@ fn label_with<'a>(
                     member: at,
                     gid,
                     index: gid.index,
-                    is_asked_for: asked_for[at] == Some(gid),
+                    is_asked_for: asked_for.get(&at) == Some(&gid),
                 });
             }
         }

@@ -1,44 +1,19 @@
 //! The IP networks that join all nodes, best first.
 
-use std::{cmp::Reverse, net::IpAddr};
+use std::cmp::Reverse;
 
 use itertools::Itertools;
-use railcheck_model::{Interface, InterfaceKind, Inventory, Rate};
+use railcheck_model::InterfaceKind;
 
 use super::{
-    Attachment, Routing, find_networks, is_ipv6_link_local,
-    routes::{Span, number},
+    Attachment, Network, Routing, find_networks, is_ipv6_link_local,
+    network::{Standing, holds_default_route, is_last_resort},
+    nodes_of, of_node,
 };
 use crate::{fabric, job::Job, scope::Scope, tally};
 
 /// How many networks, and interfaces of each odd node, are tried when inference finds no network.
 const GUESSES: usize = 2;
-
-pub(crate) struct Network<'a> {
-    /// Each node's best interface on this network.
-    pub(crate) picks: Vec<Attachment<'a>>,
-    /// At its slowest node.
-    pub(crate) rate: Option<Rate>,
-    members: Vec<Attachment<'a>>,
-    pub(super) diversions: Vec<Diversion<'a>>,
-    pub(super) standing: Standing,
-}
-
-/// A node that sends to its peers by another interface than the one on this network.
-pub(super) struct Diversion<'a> {
-    pub(super) node: usize,
-    pub(super) by: &'a str,
-}
-
-/// What counts against a network before its speed does, the gravest first.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Standing {
-    pub(super) is_ipv6_link_local: bool,
-    pub(super) is_last_resort: bool,
-    /// Some node's traffic leaves by an interface that is not on this network at all.
-    pub(super) is_misrouted: bool,
-    pub(super) has_unequal_mtus: bool,
-}
 
 pub(crate) struct Networks<'a> {
     pub(crate) common: Vec<Network<'a>>,
@@ -74,12 +49,11 @@ impl<'a> Networks<'a> {
                 .all(|pick| holds_default_route(job.nodes[pick.node], pick.interface));
             (it.standing, Reverse(it.rate), it.diversions.len(), !is_default, it.picks[0].ip())
         });
-        let ips = |it: &Network| it.picks.iter().map(Attachment::ip).collect_vec();
         let rivals = tally::counts(common.iter().map(|it| it.picks[0].ip()));
         // Only networks that start alike can be the same, and listing the others is dear.
         let identity = |it: &Network| match it.picks[0].ip() {
             first if rivals[&first] == 1 => vec![first],
-            _ => ips(it),
+            _ => it.picks.iter().map(Attachment::ip).collect(),
         };
         let common = common.into_iter().unique_by(identity).collect();
         Self { common, attachments, partial }
@@ -134,64 +108,6 @@ impl<'a> Networks<'a> {
     }
 }
 
-impl<'a> Network<'a> {
-    fn new(job: &Job<'a>, members: Vec<Attachment<'a>>) -> Self {
-        let peers =
-            members.iter().map(|it| (number(it.ip()), it.node)).sorted_unstable().collect_vec();
-        let mut picks = Vec::with_capacity(job.size());
-        let mut diversions = Vec::new();
-        // Counted in one pass, since each visit to an interface misses the cache.
-        let (mut standing, mut last_resorts, mut slowest) = (Standing::default(), 0, None);
-        for own in members.chunk_by(|a, b| a.node == b.node) {
-            let rated = own.iter().map(|it| (it, diverted_by(job, it, &peers)));
-            let best = rated.min_by_key(|(it, by)| {
-                (is_last_resort(job, it), Reverse(it.interface.speed_mbps), by.is_some())
-            });
-            let Some((&pick, by)) = best else { continue };
-            picks.push(pick);
-            standing.is_ipv6_link_local |= is_ipv6_link_local(pick.ip());
-            standing.has_unequal_mtus |= pick.interface.mtu != picks[0].interface.mtu;
-            last_resorts += usize::from(is_last_resort(job, &pick));
-            let speed = pick.interface.speed_mbps.filter(|&it| it > 0);
-            slowest = speed.into_iter().chain(slowest).min();
-            if let Some(by) = by {
-                standing.is_misrouted |= own.iter().all(|it| it.name() != by);
-                diversions.push(Diversion { node: pick.node, by });
-            }
-        }
-        // A few bridged hosts do not make a physical network a virtual one.
-        standing.is_last_resort = job.is_majority(last_resorts);
-        Self { picks, rate: slowest.map(|mbps| Rate { mbps }), members, diversions, standing }
-    }
-
-    /// The node's interface of this name, if it is on this network.
-    pub(crate) fn member(&self, node: usize, interface: &str) -> Option<Attachment<'a>> {
-        of_node(&self.members, node).iter().copied().find(|it| it.name() == interface)
-    }
-
-    pub(crate) fn is_last_resort(&self) -> bool {
-        self.standing.is_last_resort
-    }
-
-    /// Such as `eth0 (25 Gb/s)`, by the interface's commonest name.
-    pub(crate) fn describe(&self) -> String {
-        let name = tally::commonest(self.picks.iter().map(Attachment::name)).unwrap_or_default();
-        self.rate.map_or_else(|| name.into(), |rate| format!("{name} ({rate})"))
-    }
-}
-
-pub(super) fn of_node<'s, 'a>(
-    attachments: &'s [Attachment<'a>],
-    node: usize,
-) -> &'s [Attachment<'a>] {
-    let rest = &attachments[attachments.partition_point(|it| it.node < node)..];
-    &rest[..rest.iter().take_while(|it| it.node == node).count()]
-}
-
-pub(super) fn nodes_of(attachments: &[Attachment]) -> impl Iterator<Item = usize> {
-    attachments.iter().map(|it| it.node).dedup()
-}
-
 fn attachments<'a>(job: &Job<'a>, scope: &Scope) -> Vec<Attachment<'a>> {
     let interfaces =
         job.all().flat_map(|node| job.nodes[node].interfaces.iter().map(move |it| (node, it)));
@@ -205,7 +121,9 @@ fn attachments<'a>(job: &Job<'a>, scope: &Scope) -> Vec<Attachment<'a>> {
     let first = usable.filter_map(|(node, interface)| {
         Some(Attachment { node, interface, address: *interface.addresses.first()? })
     });
-    first.filter(|it| !it.ip().is_loopback()).collect()
+    let mut all = Vec::with_capacity(job.nodes.iter().map(|node| node.interfaces.len()).sum());
+    all.extend(first.filter(|it| !it.ip().is_loopback()));
+    all
 }
 
 /// Whether the libraries' comma-separated variables can hold this name.
@@ -223,42 +141,6 @@ fn on_one_fabric<'a>(job: &Job<'a>, mut members: Vec<Attachment<'a>>) -> Vec<Att
         members.retain(|it| segment(it).is_none_or(|it| it == main));
     }
     members
-}
-
-fn diverted_by<'a>(
-    job: &Job<'a>,
-    from: &Attachment<'a>,
-    peers: &[(u128, usize)],
-) -> Option<&'a str> {
-    let within = Span(peers.first()?.0, peers.last()?.0);
-    if is_ipv6_link_local(from.ip()) || job.routes.is_direct(from, within) {
-        return None;
-    }
-    let holds_a_peer = |span: Span| {
-        let rest = &peers[peers.partition_point(|it| it.0 < span.0)..];
-        rest.iter().take_while(|it| it.0 <= span.1).any(|it| it.1 != from.node)
-    };
-    let exits = job.routes.table(from, false, within).exits(within);
-    exits.into_iter().find_map(|(span, exit)| {
-        exit.filter(|&it| *it != from.interface.name && holds_a_peer(span)).map(|it| it.as_str())
-    })
-}
-
-fn holds_default_route(node: &Inventory, interface: &Interface) -> bool {
-    node.routes
-        .iter()
-        .any(|it| it.to.prefix_len() == 0 && it.from.is_none() && it.interface == interface.name)
-}
-
-fn is_last_resort(job: &Job, it: &Attachment) -> bool {
-    let is_link_local = match it.ip() {
-        IpAddr::V4(address) => address.is_link_local(),
-        address => is_ipv6_link_local(address),
-    };
-    is_link_local
-        || it.interface.kind == InterfaceKind::Tunnel
-        // A bridge with the default route is the host's own network, not one for its containers.
-        || it.interface.kind == InterfaceKind::Bridge && !holds_default_route(job.nodes[it.node], it.interface)
 }
 
 fn preference(job: &Job, it: &Attachment) -> impl Ord + use<> {

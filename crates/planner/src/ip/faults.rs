@@ -3,10 +3,7 @@
 use itertools::Itertools;
 use railcheck_model::{Code, Rate};
 
-use super::{
-    Network, Networks,
-    common::{nodes_of, of_node},
-};
+use super::{Network, Networks, nodes_of, of_node};
 use crate::{job::Job, note::Note, tally};
 
 impl Networks<'_> {

@@ -2,13 +2,16 @@
 
 mod common;
 mod faults;
+mod network;
 mod reach;
 mod routes;
 
 use std::net::IpAddr;
 
-pub(crate) use common::{Network, Networks, can_be_listed};
+pub(crate) use common::{Networks, can_be_listed};
 use ipnet::IpNet;
+use itertools::Itertools;
+pub(crate) use network::Network;
 use railcheck_model::Interface;
 pub(crate) use reach::{Routing, find_networks};
 pub(crate) use routes::Routes;
@@ -34,6 +37,16 @@ impl<'a> Attachment<'a> {
     pub(crate) fn family(&self) -> &'static str {
         family_name(self.ip().is_ipv6())
     }
+}
+
+/// A node's own, among attachments that are in node order.
+fn of_node<'s, 'a>(attachments: &'s [Attachment<'a>], node: usize) -> &'s [Attachment<'a>] {
+    let rest = &attachments[attachments.partition_point(|it| it.node < node)..];
+    &rest[..rest.iter().take_while(|it| it.node == node).count()]
+}
+
+fn nodes_of(attachments: &[Attachment]) -> impl Iterator<Item = usize> {
+    attachments.iter().map(|it| it.node).dedup()
 }
 
 pub(crate) fn family_name(is_ipv6: bool) -> &'static str {

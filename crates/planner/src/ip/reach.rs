@@ -66,15 +66,7 @@ struct Search<'s, 'a> {
 impl<'a> Search<'_, 'a> {
     /// By address, without those that two nodes both own, such as docker0's.
     fn distinct_addresses(&self) -> Vec<Point> {
-        // The nodes' first addresses mostly rise, as do their second, and a stable sort finds that.
-        let mut columns: Vec<Vec<Point>> = Vec::new();
-        let mut numbered = self.attachments.iter().map(|it| number(it.ip())).zip(0..);
-        for own in self.attachments.chunk_by(|a, b| a.node == b.node) {
-            columns.resize_with(columns.len().max(own.len()), Vec::new);
-            columns[..own.len()].iter_mut().for_each(|column| column.extend(numbered.next()));
-        }
-        columns.sort_by_key(|column| column[0]);
-        let mut points = columns.concat();
+        let mut points = self.by_column();
         points.sort();
         let is_contested = |same: &&[Point]| {
             same.len() > 1 && !same.iter().map(|it| self.attachments[it.1].node).all_equal()
@@ -83,6 +75,26 @@ impl<'a> Search<'_, 'a> {
             points.chunk_by(|a, b| a.0 == b.0).filter(is_contested).map(|it| it[0].0).collect_vec();
         points.retain(|it| contested.binary_search(&it.0).is_err());
         points
+    }
+
+    /// Each node's first address, then each one's second, and so on. These mostly rise already,
+    /// which a stable sort makes use of.
+    fn by_column(&self) -> Vec<Point> {
+        let rows = self.attachments.chunk_by(|a, b| a.node == b.node).scan(0, |end, own| {
+            *end += own.len();
+            Some(*end - own.len()..*end)
+        });
+        let mut rows = rows.collect_vec();
+        let mut points = Vec::with_capacity(self.attachments.len());
+        while !rows.is_empty() {
+            points.extend(rows.iter_mut().filter_map(Iterator::next).map(|it| self.point(it)));
+            rows.retain(|row| !row.is_empty());
+        }
+        points
+    }
+
+    fn point(&self, member: usize) -> Point {
+        (number(self.attachments[member].ip()), member)
     }
 
     fn group(&self, members: Vec<usize>) -> Group {
@@ -118,8 +130,7 @@ impl<'a> Search<'_, 'a> {
             let holds_anchor = |it: &&Group| it.members.binary_search(&anchor).is_ok();
             let wide = groups.iter().filter(|it| self.job.is_majority(it.nodes));
             let is_settled = wide.chain(closed.iter().copied()).any(|it| holds_anchor(&it));
-            let point = (number(self.attachments[anchor].ip()), anchor);
-            if is_settled || sorted.binary_search(&point).is_err() {
+            if is_settled || sorted.binary_search(&self.point(anchor)).is_err() {
                 continue;
             }
             // A subnet that joins every node cannot grow if one member has no route beyond it.
@@ -174,7 +185,7 @@ impl<'a> Search<'_, 'a> {
         // In node order, since jumping between inventories costs more than the lookups do.
         let foreign =
             reached.map(|it| it.1).sorted().filter(|&it| self.attachments[it].node != node);
-        let point = |member: usize| (number(self.attachments[member].ip()), member);
+        let point = |member| self.point(member);
         let mut members = foreign.filter(|&it| self.reaches(it, anchor)).map(point).collect_vec();
         let witness = members.first().map(|it| it.1);
         let own = self.of_node(node).filter(|&own| {

@@ -54,60 +54,55 @@ struct Entry<'a> {
     is_default: bool,
 }
 
-/// Every node's routes, listed and implied, side by side. Lookups are many, and chasing pointers
-/// through the inventories for each would be most of the planner's work.
-pub(crate) struct Routes<'a> {
+impl<'a> Entry<'a> {
+    fn new(to: &IpNet, interface: &'a Text) -> Self {
+        let (is_ipv4, is_default) = (to.addr().is_ipv4(), to.prefix_len() == 0);
+        Self { to: Span::of(to), interface, from: None, metric: 0, is_ipv4, is_default }
+    }
+}
+
+/// Every node's routes, listed and implied. Lookups are many, and chasing pointers through the
+/// inventories for each would be most of the planner's work.
+pub(crate) struct Routes<'a>(Vec<NodeRoutes<'a>>);
+
+struct NodeRoutes<'a> {
     entries: Vec<Entry<'a>>,
-    starts: Vec<usize>,
-    /// For each node, whether no route by one interface reaches into a subnet of another.
-    is_plain: Vec<bool>,
+    /// No route by one interface reaches into a subnet of another.
+    is_plain: bool,
+}
+
+impl<'a> NodeRoutes<'a> {
+    fn of(node: &'a Inventory) -> Self {
+        let mut entries = Vec::with_capacity(node.routes.len() + node.interfaces.len());
+        entries.extend(node.routes.iter().map(|it| Entry {
+            from: it.from.as_ref(),
+            metric: it.metric,
+            ..Entry::new(&it.to, &it.interface)
+        }));
+        let has_route = |it: &&IpNet| !is_ipv6_link_local(it.addr()) && !it.addr().is_loopback();
+        for interface in node.interfaces.iter().filter(|it| it.up) {
+            for address in interface.addresses.iter().filter(has_route) {
+                let implied = Entry::new(address, &interface.name);
+                let is_same = |it: &Entry| {
+                    (it.to, it.interface, it.from) == (implied.to, implied.interface, None)
+                };
+                if !entries[..node.routes.len()].iter().any(is_same) {
+                    entries.push(implied);
+                }
+            }
+        }
+        Self { is_plain: are_plain(&entries), entries }
+    }
 }
 
 impl<'a> Routes<'a> {
     pub(crate) fn of(nodes: &[&'a Inventory], workers: Workers) -> Self {
-        let usual = nodes.iter().map(|node| node.routes.len() + node.interfaces.len()).sum();
-        let (mut entries, mut starts) = (Vec::with_capacity(usual), vec![0]);
-        let entry = |to: &IpNet, interface, from, metric| Entry {
-            to: Span::of(to),
-            interface,
-            from,
-            metric,
-            is_ipv4: to.addr().is_ipv4(),
-            is_default: to.prefix_len() == 0,
-        };
-        for node in nodes {
-            let start = entries.len();
-            entries.extend(
-                node.routes
-                    .iter()
-                    .map(|it| entry(&it.to, &it.interface, it.from.as_ref(), it.metric)),
-            );
-            let listed = start..entries.len();
-            for interface in node.interfaces.iter().filter(|it| it.up) {
-                for address in interface
-                    .addresses
-                    .iter()
-                    .filter(|it| !is_ipv6_link_local(it.addr()) && !it.addr().is_loopback())
-                {
-                    let implied = entry(address, &interface.name, None, 0);
-                    let is_same = |it: &Entry| {
-                        (it.to, it.interface, it.from) == (implied.to, implied.interface, None)
-                    };
-                    if !entries[listed.clone()].iter().any(is_same) {
-                        entries.push(implied);
-                    }
-                }
-            }
-            starts.push(entries.len());
-        }
-        let is_plain =
-            workers.map(0..nodes.len(), |at| are_plain(&entries[starts[at]..starts[at + 1]]));
-        Self { entries, starts, is_plain }
+        Self(workers.map(nodes, |node| NodeRoutes::of(node)))
     }
 
     /// Whether all of `within` is certain to leave by the attachment's own interface.
     pub(super) fn is_direct(&self, from: &Attachment, within: Span) -> bool {
-        self.is_plain[from.node] && Span::of(&from.address).holds(within)
+        self.0[from.node].is_plain && Span::of(&from.address).holds(within)
     }
 
     /// Whether any route to `to`, the best or not, leaves by the attachment's interface.
@@ -119,7 +114,7 @@ impl<'a> Routes<'a> {
     }
 
     fn of_node(&self, node: usize) -> &[Entry<'a>] {
-        &self.entries[self.starts[node]..self.starts[node + 1]]
+        &self.0[node].entries
     }
 
     /// The routes that bear on `within`, as seen from one address. Source rules apply to RoCE,
@@ -159,14 +154,7 @@ impl<'a> Table<'a> {
     pub(super) fn trusting(mut self, subnet: &IpNet) -> Self {
         let to = Span::of(subnet);
         self.entries.retain(|it| !to.holds(it.to));
-        self.entries.push(Entry {
-            to,
-            interface: self.own,
-            from: None,
-            metric: 0,
-            is_ipv4: subnet.addr().is_ipv4(),
-            is_default: false,
-        });
+        self.entries.push(Entry::new(subnet, self.own));
         self
     }
 
