@@ -47,6 +47,16 @@ async fn a_healthy_path_passes_both_ways_even_after_one_end_has_finished() {
 }
 
 #[tokio::test]
+async fn nodes_that_start_in_the_same_instant_do_not_take_each_other_for_themselves() {
+    let started_at = async |instant| {
+        fastrand::seed(instant);
+        prepared(7, 0).await
+    };
+    let ((mut a, _), (_b, b_port)) = (started_at(1).await, started_at(1).await);
+    assert_eq!(dial(&mut a, b_port, PATIENT).await, Observation::Passed);
+}
+
+#[tokio::test]
 async fn another_round_another_probe_and_the_node_itself_are_strangers() {
     let (mut prober, own_port) = prepared(7, 0).await;
     let (other_round, other_probe) = (prepared(8, 0).await, prepared(7, 1).await);

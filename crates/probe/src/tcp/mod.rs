@@ -6,6 +6,7 @@ mod wire;
 
 use std::{
     collections::HashMap,
+    hash::{BuildHasher, RandomState},
     io, mem,
     net::{IpAddr, SocketAddr, SocketAddrV6},
     sync::Arc,
@@ -46,7 +47,9 @@ impl Pass {
         ends: HashMap<ProbeId, TcpEndpoint>,
     ) -> Tickets {
         self.listeners.shutdown().await;
-        *self = Self { identity: Identity { nonce, token: fastrand::u64(..) }, ..Self::default() };
+        // From the kernel's randomness. fastrand's seed is the time, which two nodes can share.
+        let token = RandomState::new().hash_one(nonce);
+        *self = Self { identity: Identity { nonce, token }, ..Self::default() };
         let mut shared: HashMap<TcpEndpoint, Vec<ProbeId>> = HashMap::new();
         ends.into_iter().for_each(|(id, end)| shared.entry(end).or_default().push(id));
 
