@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    ClientConfig, NamedGroup, RootCertStore, ServerConfig,
     client::verify_server_name,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::{ParsedCertificate, WebPkiClientVerifier, danger::ClientCertVerifier},
@@ -71,7 +71,10 @@ fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, BadFile> {
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
 fn ring() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // rustls takes P-384 whenever both ends have it, and it is most of the cost of a handshake.
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    provider.into()
 }
 
 fn roots(ca: &Path) -> Result<RootCertStore, BadFile> {
@@ -177,5 +180,16 @@ impl Dial for Tls {
             return Err(explain("it did not accept this host's certificate", error));
         }
         Ok(Box::new(stream))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_quick_key_exchanges_are_offered() {
+        let offered: Vec<_> = ring().kx_groups.iter().map(|group| group.name()).collect();
+        assert_eq!(offered, [NamedGroup::X25519, NamedGroup::secp256r1]);
     }
 }
