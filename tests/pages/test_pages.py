@@ -104,15 +104,16 @@ def test_a_page_fits_a_phone(railcheck, show):
 def test_names_from_nodes_stay_text(railcheck, show):
     nodes = roce_nodes(20)
     plant_faults(*nodes[:3])
-    nodes[0]["node"] = MARKUP
+    name = MARKUP.replace("=", "")  # A node's name cannot hold one.
+    nodes[0]["node"] = name
     for node in nodes:
         node["rdma"][1]["name"] = MARKUP
     page = show(plan(railcheck, nodes))
 
     assert page.locator("img, script").count() == 0
-    assert marked(page, MARKUP) == {0: "✕ down"}
+    assert marked(page, name) == {0: "✕ down"}
     assert MARKUP in page.inner_text(".map thead")
-    assert page.get_attribute(".squares .down", "title") == MARKUP
+    assert page.get_attribute(".squares .down", "title") == name
 
 
 def test_the_coordinators_page_leads_to_a_jobs_verdict(start, browser, tmp_path):
