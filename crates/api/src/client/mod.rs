@@ -4,6 +4,8 @@ mod calls;
 mod channel;
 mod error;
 mod fleet;
+#[cfg(test)]
+mod tests;
 
 use std::{
     io,
@@ -89,7 +91,7 @@ struct Target {
     address: Address,
     /// Kept between calls while it works.
     channel: Mutex<Option<Channel>>,
-    /// Why the last attempt failed, until one succeeds.
+    /// Why the last attempt failed, since the latest call began.
     trouble: Mutex<Option<String>>,
 }
 
@@ -131,6 +133,7 @@ impl Client {
         deadline: Instant,
         attempt: impl Fn(Channel) -> Attempt,
     ) -> Result<T, Error> {
+        self.targets.iter().for_each(|target| *locked(&target.trouble) = None);
         let first = self.preferred.load(Ordering::Relaxed);
         let attempt = &attempt;
         let runner = |turn: usize| async move {
@@ -144,7 +147,6 @@ impl Client {
         match timeout_at(deadline, runners.next()).await {
             Ok(Some((at, result))) => {
                 self.preferred.store(at, Ordering::Relaxed);
-                *locked(&self.targets[at].trouble) = None;
                 result.map_err(Error::Rejected)
             }
             _ => Err(self.trouble()),
