@@ -6,9 +6,14 @@ from harness.process import expect_all
 
 
 def pbs(rank, host):
-    (host.folder / "nodes").write_text("n1\nn2\nn3\n")
+    """As OpenPBS 23.06 does it, which names the node file on every node but the first."""
+    job, home = "7[1].server", host.folder / "pbs"
+    (home / "aux").mkdir(parents=True)
+    (home / "aux" / job).write_text("n1\nn2\nn3\n")
+    (home / "pbs.conf").write_text(f"PBS_SERVER=server\nPBS_HOME={home}\n")
     place = {"PBS_NODENUM": rank, "PBS_TASKNUM": f"{rank * 0x20000000 + 2:08X}"}
-    return [{"PBS_JOBID": "7[1].server", "PBS_NODEFILE": "nodes"} | place]
+    files = {"PBS_NODEFILE": home / "aux" / job} if rank else {"PBS_CONF_FILE": home / "pbs.conf"}
+    return [{"PBS_JOBID": job} | place | files]
 
 
 def lsf(rank, _):
@@ -20,7 +25,7 @@ def flux(*_):
     return [job | {"FLUX_TASK_LOCAL_ID": local, "RAILCHECK_RENDEZVOUS": "n1"} for local in (0, 1)]
 
 
-def intel_mpi(*_):
+def intel_mpi_under_slurm(*_):
     job = {"SLURM_JOB_NODELIST": "n[1-3]", "PMI_SIZE": 6, "MPI_LOCALNRANKS": 2}
     return [job | {"MPI_LOCALRANKID": local} for local in (0, 1)]
 
@@ -35,7 +40,7 @@ def byteps(rank, _):
     return [job | root | {"DMLC_ROLE": ["worker", "scheduler", "server"][rank]}]
 
 
-@pytest.mark.parametrize("tasks", [pbs, lsf, flux, intel_mpi, kubeflow, byteps])
+@pytest.mark.parametrize("tasks", [pbs, lsf, flux, intel_mpi_under_slurm, kubeflow, byteps])
 def test_every_task_gets_its_nodes_plan(hosts, tasks):
     placed = [(host, env) for rank, host in enumerate(hosts) for env in tasks(rank, host)]
     command = ["railcheck", "run", "--", "printenv", "GLOO_SOCKET_IFNAME"]

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, fmt::Display, fs, io::Read, os::unix::process::
 
 use railcheck_model::Text;
 
-use crate::Error;
+use crate::{Error, launchers::pbs};
 
 /// Enough to see past a few wrapper scripts.
 const MOST_ANCESTORS: usize = 8;
-const LARGEST_NODE_FILE: u64 = 64 << 20;
+const LARGEST_FILE: u64 = 64 << 20;
 
 #[derive(Debug, Clone, Default)]
 pub struct Surroundings {
@@ -18,7 +18,7 @@ pub struct Surroundings {
     pub command: Vec<String>,
     /// The command lines of the parent, its parent and so on. Hydra names its job nowhere else.
     pub ancestors: Vec<Vec<String>>,
-    /// The text of `$PBS_NODEFILE`, where this node has it.
+    /// The text of PBS's node file, where this node has it.
     pub node_file: Option<String>,
 }
 
@@ -29,13 +29,14 @@ impl Surroundings {
             std::env::vars_os().map(|(name, value)| (text(&name), text(&value))).collect();
         let hostname = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let ancestors = std::iter::successors(Some(parent_id()), |&pid| parent_of(pid));
-        Self {
-            node_file: variables.get("PBS_NODEFILE").and_then(|path| read_node_file(path)),
+        let around = Self {
+            node_file: None,
             variables,
             hostname: hostname.trim().into(),
             command: command.iter().map(|word| text(word.as_ref())).collect(),
             ancestors: ancestors.take(MOST_ANCESTORS).map_while(command_line).collect(),
-        }
+        };
+        Self { node_file: pbs::node_file(&around, read_text), ..around }
     }
 
     /// An empty variable counts as unset.
@@ -74,9 +75,9 @@ pub(crate) fn malformed(name: &str, value: &str, cause: impl Display) -> Error {
     Error::Malformed { name: name.into(), value, cause: cause.to_string() }
 }
 
-fn read_node_file(path: &str) -> Option<String> {
+fn read_text(path: &str) -> Option<String> {
     let mut bytes = Vec::new();
-    fs::File::open(path).ok()?.take(LARGEST_NODE_FILE).read_to_end(&mut bytes).ok()?;
+    fs::File::open(path).ok()?.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 

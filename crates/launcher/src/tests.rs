@@ -97,6 +97,22 @@ fn a_job_that_a_rank_submitted_ignores_that_ranks_variables() {
 }
 
 #[test]
+fn other_schedulers_jobs_ignore_them_too() {
+    let task = "FLUX_JOB_ID=ƒ3 FLUX_JOB_NNODES=1 FLUX_JOB_SIZE=1 FLUX_TASK_LOCAL_ID=0";
+    for (ancestors, variables, expected) in [
+        ("/lib/flux-shell 7", task, "flux-ƒ3 host 0/1 0/1/1 OneNode"),
+        ("sh job,broker job", "FLUX_ENCLOSING_ID=ƒ2", "unnamed host 0/1 0/?/? BatchScript"),
+        ("/bin/sh 5.SC,-bash,/sbin/pbs_mom", "PBS_JOBID=5", "pbs-5 host 0/1 0/?/? BatchScript"),
+        ("/bin/sh job,/etc/res -d", "LSB_JOBID=5", "lsf-5 host 0/1 0/?/? BatchScript"),
+    ] {
+        for stale in [RANKS, HYDRA] {
+            let ancestors = ancestors.split(',').map(words).collect();
+            check(Surroundings { ancestors, ..around(&format!("{stale} {variables}")) }, expected);
+        }
+    }
+}
+
+#[test]
 fn open_mpi_ranks_meet_where_mpirun_runs() {
     let on_daemon = |index: u32, more: &str| {
         let own = format!("OMPI_MCA_orte_local_daemon_uri=128.{index};tcp://10.0.0.9:1");

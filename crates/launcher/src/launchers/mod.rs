@@ -6,7 +6,7 @@ mod hydra;
 mod kubernetes;
 mod lsf;
 mod openmpi;
-mod pbs;
+pub(crate) mod pbs;
 mod slurm;
 mod torch_worker;
 mod torchrun;
@@ -32,6 +32,10 @@ const LAUNCHERS: &[Detect<Launch>] = &[
 ];
 
 const SCHEDULERS: &[Detect<Vec<Text>>] = &[slurm::allocation, pbs::allocation, lsf::allocation];
+
+/// What starts a script or a task under Flux, PBS and LSF. `broker` is that of `flux batch`.
+const STARTERS: [&str; 5] = ["broker", "flux-broker", "flux-shell", "pbs_mom", "res"];
+const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "tcsh"];
 
 /// What one launcher tells. Most fields are those of [`crate::Identity`].
 #[derive(Debug, Clone, Default)]
@@ -95,13 +99,21 @@ pub(crate) fn innermost(around: &Surroundings) -> Result<Launch, Error> {
     Ok(found.flatten().fold(inner, Launch::within))
 }
 
-/// A rank that calls `sbatch`, as one does to continue its run, hands its launcher's variables on
-/// to the new job. They name peers that will never come.
+/// A rank that submits a job, as one does to continue its run, hands its launcher's variables on to
+/// it. So does one that is a Flux broker. They name peers that will never come, and are known by
+/// this: nothing but shells stands between a scheduler and this process.
 fn unless_inherited(
     around: &Surroundings,
     detect: Detect<Launch>,
 ) -> Result<Option<Launch>, Error> {
-    if slurm::is_the_starter(around) { Ok(None) } else { detect(around) }
+    let is_any =
+        |command: &[String], names: &[&str]| names.iter().any(|it| is_program(command, it));
+    match around.ancestors.iter().find(|command| !is_any(command, &SHELLS)) {
+        Some(starter) if is_any(starter, &STARTERS) || slurm::stepd_title(starter).is_some() => {
+            Ok(None)
+        }
+        _ => detect(around),
+    }
 }
 
 /// The nodes that a scheduler gave this job, in its order.
@@ -137,9 +149,11 @@ fn node_count(nodes: &[Text]) -> Option<u32> {
     nodes.len().try_into().ok()
 }
 
-/// Whether a command line starts the program of this name, from whatever folder.
+/// Whether a command line starts the program of this name, from whatever folder. A login shell's
+/// name has a `-` before it.
 pub(crate) fn is_program(command: &[String], name: &str) -> bool {
-    command.first().is_some_and(|path| path.rsplit('/').next() == Some(name))
+    let program = command.first().and_then(|path| path.rsplit('/').next());
+    program.is_some_and(|it| it.trim_start_matches('-') == name)
 }
 
 /// Splits `host`, `host:port` or `[v6]:port`.

@@ -29,6 +29,18 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     }))
 }
 
+/// OpenPBS does not tell the first node's tasks where the file is, so they look where it keeps it.
+pub(crate) fn node_file(around: &Surroundings, read: fn(&str) -> Option<String>) -> Option<String> {
+    if let Some(path) = around.text("PBS_NODEFILE") {
+        return read(path);
+    }
+    let job = around.text("PBS_JOBID")?;
+    let conf = read(around.text("PBS_CONF_FILE").unwrap_or("/etc/pbs.conf"))?;
+    let setting = |start| conf.lines().rev().find_map(|line| line.strip_prefix(start));
+    let home = setting("PBS_MOM_HOME=").or(setting("PBS_HOME="))?;
+    read(&format!("{}/aux/{job}", home.trim()))
+}
+
 /// The file names a host once for each of its ranks.
 pub(super) fn allocation(around: &Surroundings) -> Result<Option<Vec<Text>>, Error> {
     let lines = around.node_file.as_deref().unwrap_or_default().lines();

@@ -2,12 +2,11 @@
 
 use railcheck_model::{Text, hostlist};
 
-use super::{Launch, is_program, job_id};
+use super::{Launch, job_id};
 use crate::{Error, Rendezvous, Surroundings, surroundings::number};
 
 /// Ids from here up mark the batch, external and interactive steps, which run on one node.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "tcsh"];
 
 pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     let Some(job) = around.text("SLURM_JOB_ID") else { return Ok(None) };
@@ -67,15 +66,8 @@ fn is_in_script(around: &Surroundings) -> bool {
     title.is_some_and(|title| title.contains(".batch]"))
 }
 
-/// Whether nothing but shells stands between Slurm and this process.
-pub(super) fn is_the_starter(around: &Surroundings) -> bool {
-    let is_shell = |command: &[String]| SHELLS.iter().any(|shell| is_program(command, shell));
-    let starter = around.ancestors.iter().find(|command| !is_shell(command));
-    starter.is_some_and(|command| stepd_title(command).is_some())
-}
-
 /// Such as `slurmstepd: [71.batch]`.
-fn stepd_title(command: &[String]) -> Option<&String> {
+pub(super) fn stepd_title(command: &[String]) -> Option<&String> {
     command.first().filter(|title| title.contains("slurmstepd"))
 }
 
