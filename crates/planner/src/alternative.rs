@@ -1,7 +1,7 @@
 //! What the job would get without the nodes that hold it back.
 
 use itertools::Itertools;
-use railcheck_model::{Alternative, Plan, Severity};
+use railcheck_model::{Alternative, Code, Severity};
 
 use crate::{
     decision::{Decision, decide},
@@ -9,10 +9,21 @@ use crate::{
     note::Note,
 };
 
-/// The fabric's bandwidth, then how many rails the libraries get of it.
-fn worth(plan: &Plan) -> (u64, usize) {
+fn is_slow(note: &Note) -> bool {
+    note.code == Code::LinkSlow && note.severity == Severity::Warning
+}
+
+fn is_costly(note: &Note) -> bool {
+    note.severity == Severity::Error || note.is_costly && note.severity == Severity::Warning
+}
+
+/// The fabric's bandwidth, then how many rails the libraries get of it, then whether every port
+/// keeps up. A refusal is worth least.
+fn worth(decision: &Decision) -> Option<(u64, usize, bool)> {
+    let plan = decision.agreed()?;
     let rate = plan.rail_rate.map_or(1, |it| u64::from(it.mbps));
-    (rate * plan.nodes[0].rails.len() as u64, plan.libraries.values().map(|it| it.rails).sum())
+    let shares = plan.libraries.values().map(|it| it.rails).sum();
+    Some((rate * plan.nodes[0].rails.len() as u64, shares, !decision.notes.iter().any(is_slow)))
 }
 
 pub(crate) fn find(job: &Job, decision: &Decision) -> Option<Alternative> {
@@ -23,20 +34,16 @@ pub(crate) fn find(job: &Job, decision: &Decision) -> Option<Alternative> {
             .filter(|it| is_culprit(it) && !job.is_at_least_half(it.nodes.len()));
         notes.flat_map(|it| it.nodes.iter().copied()).sorted_unstable().dedup().collect_vec()
     };
-    let every_culprit = blamed_by(|it| {
-        it.severity == Severity::Error || it.is_costly && it.severity == Severity::Warning
-    });
     let the_worst = blamed_by(|it| it.severity == Severity::Error);
-    let minorities = [every_culprit, the_worst]
-        .into_iter()
-        .dedup()
-        .filter(|it| !it.is_empty() && !job.is_at_least_half(it.len()));
+    let minorities =
+        [blamed_by(|it| is_costly(it) || is_slow(it)), blamed_by(is_costly), the_worst]
+            .into_iter()
+            .dedup()
+            .filter(|it| !it.is_empty() && !job.is_at_least_half(it.len()));
     minorities.into_iter().find_map(|blamed| {
         let rest = job.others(&blamed).into_iter().map(|node| job.nodes[node]).collect();
         let without = decide(&Job::new(rest, job.policy, job.known), false);
-        let better = without
-            .agreed()
-            .filter(|it| decision.agreed().is_none_or(|plan| worth(it) > worth(plan)))?;
+        let better = without.agreed().filter(|_| worth(&without) > worth(decision))?;
         Some(Alternative {
             exclude: blamed.iter().map(|&node| job.name(node).into()).collect(),
             more_nodes: 0,

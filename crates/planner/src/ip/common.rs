@@ -49,14 +49,16 @@ impl<'a> Networks<'a> {
                 .all(|pick| holds_default_route(job.nodes[pick.node], pick.interface));
             (it.standing, Reverse(it.rate), it.diversions.len(), !is_default, it.picks[0].ip())
         });
-        let rivals = tally::counts(common.iter().map(|it| it.picks[0].ip()));
-        // Only networks that start alike can be the same, and listing the others is dear.
-        let identity = |it: &Network| match it.picks[0].ip() {
-            first if rivals[&first] == 1 => vec![first],
-            _ => it.picks.iter().map(Attachment::ip).collect(),
-        };
-        let common = common.into_iter().unique_by(identity).collect();
-        Self { common, attachments, partial }
+        let mut distinct: Vec<Network> = Vec::new();
+        for network in common {
+            let is_same = |kept: &Network| {
+                kept.picks.iter().map(Attachment::ip).eq(network.picks.iter().map(Attachment::ip))
+            };
+            if !distinct.iter().any(is_same) {
+                distinct.push(network);
+            }
+        }
+        Self { common: distinct, attachments, partial }
     }
 
     pub(crate) fn control(&self) -> Option<&Network<'a>> {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::job::Job;
 
-/// Which of the two wins is not documented, so both are set alike.
+/// Intel MPI 2021.17 does not start if the two differ, so both are set alike.
 const PROVIDERS: [&str; 2] = ["I_MPI_OFI_PROVIDER", PROVIDER];
 const FABRICS: &str = "I_MPI_FABRICS";
 
@@ -47,6 +47,11 @@ impl Module for IntelMpi {
             setup.settings.launcher.insert("I_MPI_HYDRA_IFACE".into(), name.into());
         }
         if !self.wants_rdma(job) {
+            for (node, name) in job.all().cartesian_product(PROVIDERS) {
+                if !suits(job.nodes[node], name, Transport::Tcp) {
+                    setup.settings.set(node, name, "tcp");
+                }
+            }
             return TCP;
         }
         let (ucx, libfabric) = (setup.shares[&Library::Ucx], setup.shares[&Library::Libfabric]);

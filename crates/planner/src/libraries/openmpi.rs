@@ -114,12 +114,13 @@ impl Module for OpenMpi {
 
 fn name_interface(setup: &mut Setup) {
     let wishes = setup.wishes(INCLUDE, selected);
-    if setup.grant(&wishes).is_some() {
+    // Giving both lists aborts the job.
+    if !setup.job.inherits(EXCLUDE) && setup.grant(&wishes).is_some() {
         return;
     }
     for it in setup.compromise(&wishes) {
         let node = setup.job.nodes[it.node];
-        // Giving both lists aborts the job, and a config file's cannot be taken back.
+        // A config file's list cannot be taken back.
         if configured(node, EXCLUDE).is_some() {
             let others = node.interfaces.iter().filter(|other| {
                 other.name != it.name() && !other.addresses.is_empty() && can_be_listed(&other.name)

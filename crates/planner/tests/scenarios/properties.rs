@@ -119,7 +119,14 @@ fn with_several_faults_no_rail_is_dropped_without_a_finding() {
             let is_told = is_warned || lacking.count() * 2 > sample.cluster.hosts.len();
             ensure!(least_rails(plan) == sample.rails || is_told, "rails are dropped in silence");
             let cost: Option<usize> = sample.faults.iter().map(|(_, it)| it.cost()).sum();
-            let sound = cost.map_or(0, |cost| sample.rails.saturating_sub(cost));
+            let slow = sample.faults.iter().filter_map(|(_, fault)| match fault {
+                Fault::SlowLink(device) => Some(device),
+                _ => None,
+            });
+            // A rail that is slow on most nodes cannot be told from a storage rail.
+            let is_most = |nodes: &usize| nodes * 2 > sample.cluster.hosts.len();
+            let like_storage = slow.counts().into_values().filter(is_most).count();
+            let sound = cost.map_or(0, |cost| sample.rails.saturating_sub(cost + like_storage));
             ensure!(plan.nodes[0].rails.len() >= sound, "fewer rails are planned than are sound");
             Ok(())
         })

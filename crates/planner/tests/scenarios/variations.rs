@@ -175,9 +175,11 @@ variations! {
     storage_port_with_a_small_mtu: Cluster::new(3, RoceIsolated, 2).storage(Link::Roce).with_fault(3, SmallMtu(2))
         => {"rails": 2, "quiet": true}
     slow_link_and_port_down: Cluster::new(5, IbFlat, 4).with_fault(1, SlowLink(0)).with_fault(4, PortDown(2))
-        => {"rails": 3, "findings": {"link-slow": ["n1"], "rail-missing": ["n4"]}}
+        => {"rails": 3, "findings": {"link-slow": ["n1"], "rail-missing": ["n4"]}, "exclude": ["n1", "n4"]}
+    slow_link_and_port_down_on_half: Cluster::new(4, IbFlat, 4).with_fault(1, SlowLink(0)).with_fault(4, PortDown(2))
+        => {"rails": 3, "findings": {"link-slow": ["n1"], "rail-missing": ["n4"]}, "exclude": ["n4"]}
     every_link_slow_on_one: Cluster::new(3, IbFlat, 2).with_fault(2, SlowLink(0)).with_fault(2, SlowLink(1))
-        => {"rails": 2, "findings": {"link-slow": ["n2"]}}
+        => {"rails": 2, "findings": {"link-slow": ["n2"]}, "exclude": ["n2"]}
     slow_link_on_one_of_two: Cluster::new(2, IbFlat, 2).with_fault(2, SlowLink(1))
         => {"rails": 2, "findings": {"link-slow": null}}
     faster_cards_on_one: Cluster::new(3, IbFlat, 1).on(1, |host| host.port(0).rate = Some(Rate { mbps: 400_000 }))
@@ -334,6 +336,9 @@ variations! {
     open_mpi_4_beside_docker: Cluster::ethernet(3).each(docker).context(json!({"openmpi": {"version": "4.1.8"}}))
         .inherit("OMPI_MCA_btl_tcp_if_exclude=lo")
         => {"libraries": {"openmpi": {"transport": "tcp"}}}
+    open_mpi_with_both_interface_lists: Cluster::ethernet(2).context(json!({"openmpi": {"version": "5.0.8"}}))
+        .inherit("OMPI_MCA_btl_tcp_if_exclude=lo OMPI_MCA_btl_tcp_if_include=eth0")
+        => {"quiet": true, "untouched": ["OMPI_MCA_btl_tcp_if_include"], "libraries": {"openmpi": {"transport": "tcp"}}}
     open_mpi_5_on_infiniband: Cluster::new(3, IbFlat, 2).context(json!({"ucx": ucx("1.18.0"), "openmpi": {"version": "5.0.8"}}))
         .inherit("OMPI_MCA_btl=self,vader,openib")
         => {"changed": ["OMPI_MCA_btl"], "libraries": {"openmpi": {"transport": "infiniband"}}}
@@ -345,6 +350,9 @@ variations! {
         => {"set": ["UCX_TLS"], "libraries": {"intelmpi": {"transport": "infiniband"}}}
     intel_mpi_on_ethernet: Cluster::ethernet(2).each(docker).context(json!({"intelmpi": {"version": "2021.14"}}))
         => {"quiet": true, "libraries": {"intelmpi": {"transport": "tcp"}, "libfabric": {"transport": "tcp"}}}
+    intel_mpi_with_two_providers: Cluster::ethernet(2).context(json!({"intelmpi": {"version": "2021.14"}}))
+        .inherit("FI_PROVIDER=tcp I_MPI_OFI_PROVIDER=mlx")
+        => {"changed": ["I_MPI_OFI_PROVIDER"], "untouched": ["FI_PROVIDER"]}
     libfabric_on_roce: Cluster::new(3, RoceIsolated, 2).context(json!({"libfabric": {"version": "1.17.0"}}))
         .policy(json!({"libs": ["libfabric"]}))
         => {"libraries": {"libfabric": {"transport": "roce"}}}
@@ -361,6 +369,12 @@ variations! {
         => {"libraries": {"byteps": {"transport": "tcp"}}}
     byteps_with_a_word_for_rdma: byteps(Cluster::new(3, IbFlat, 1).each(ipoib)).inherit("DMLC_ENABLE_RDMA=ibverbs")
         => {"libraries": {"byteps": {"transport": "infiniband"}}}
+    chosen_fusion_of_different_rails: Cluster::new(2, RoceRouted, 4).dual_port_cards().with_fault(2, Swapped(1, 2))
+        .each(|host| host.inventory.rdma.iter_mut().for_each(|it| it.gpu = None)).inherit("NCCL_NET_MERGE_LEVEL=PORT")
+        => {"findings": {"rails-crossed": null}, "changed": ["NCCL_NET_MERGE_LEVEL"]}
+    port_down_while_a_peers_storage_port_is: Cluster::new(3, RoceIpv6, 2).storage(Link::Roce)
+        .with_fault(1, PortDown(0)).with_fault(2, PortDown(2))
+        => {"findings": {"rail-missing": ["n1"]}, "rails": 1, "exclude": ["n1"]}
     inference_servers: Cluster::ethernet(3).each(second_network).policy(json!({"libs": ["nccl", "vllm", "sglang"]}))
         => {"quiet": true, "libraries": {"vllm": {"networks": ["fast"]}, "sglang": {"networks": ["fast"]}}}
 }

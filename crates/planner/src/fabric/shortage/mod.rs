@@ -87,12 +87,15 @@ impl<'a> Shortage<'_, 'a> {
             };
             let is_other_class =
                 |it: &Member| it.rate() == spare.rate() && it.rate() != self.class.rate;
-            let alike = idle
-                .iter()
-                .enumerate()
-                .filter(|(_, it)| it.fault == spare.fault || is_other_class(it));
+            let is_in_its_place = |it: &Member| {
+                it.position() == spare.position() && !self.served.contains(&it.position())
+            };
+            let alike = idle.iter().enumerate().filter(|(_, it)| {
+                it.fault == spare.fault || is_other_class(it) || is_in_its_place(it)
+            });
             let closest = alike.min_by_key(|(_, it)| {
-                (!is_other_class(it), !is_namesake(it), it.position() != spare.position())
+                let is_elsewhere = it.position() != spare.position();
+                (!is_in_its_place(it), !is_other_class(it), !is_namesake(it), is_elsewhere)
             });
             if let Some(at) = closest.map(|it| it.0) {
                 idle.remove(at);

@@ -142,21 +142,25 @@ fn card<'a>(member: &Member<'a>) -> &'a str {
 fn settle_fusion(settings: &mut Settings, rails: &[Rail], is_routed: bool) {
     let job = settings.job;
     let releases = releases(job);
+    // For each node, the networks of each card that has several ports.
     let fusions = job.each(|node| {
         let ports = of_node(rails, node).map(|it| (card(it), it.network)).sorted_unstable();
         let cards = ports.as_slice().chunk_by(|a, b| a.0 == b.0);
-        let spans_networks = cards.clone().any(|ports| !ports.iter().all_equal());
-        (spans_networks, cards.map(<[_]>::len).filter(|&it| it > 1).sorted().collect_vec())
+        let fused = cards.filter(|ports| ports.len() > 1);
+        fused.map(|ports| ports.iter().map(|it| it.1).collect_vec()).sorted().collect_vec()
     });
-    let spans_networks = fusions.iter().any(|(spans_networks, _)| *spans_networks);
-    let are_widths_alike = fusions.iter().map(|(_, widths)| widths).all_equal();
-    let can_fuse = fusions.iter().any(|(_, widths)| !widths.is_empty());
+    let spans_networks = fusions.iter().flatten().any(|networks| !networks.iter().all_equal());
+    let are_widths_alike =
+        fusions.iter().map(|it| it.iter().map(Vec::len).sorted().collect_vec()).all_equal();
+    let can_fuse = fusions.iter().any(|it| !it.is_empty());
     let are_settings_alike = [MERGE_NICS, MERGE_LEVEL]
         .iter()
         .filter(|name| job.inherits(name))
         .all(|name| job.nodes.iter().map(|it| inherited(it, name)).all_equal());
-    let is_chosen =
-        are_settings_alike && inherited(job.nodes[0], MERGE_LEVEL).is_some() && !is_routed;
+    let is_chosen = are_settings_alike
+        && inherited(job.nodes[0], MERGE_LEVEL).is_some()
+        && !is_routed
+        && fusions.iter().all_equal();
     let must_stop =
         (spans_networks && !is_chosen) || !are_widths_alike || (can_fuse && !are_settings_alike);
 
