@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -18,9 +19,9 @@ def planner(nodes, shape, *wrapper):
     return subprocess.run(command, check=True, capture_output=True, text=True, timeout=3 * DEADLINE)
 
 
-def instructions(nodes, shape):
+def instructions(nodes, shape, core):
     # On one core the planner starts no threads, whose waiting would be counted too.
-    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    one_core = ["taskset", "--cpu-list", str(core)]
     counter = [
         *one_core,
         "valgrind",
@@ -35,7 +36,10 @@ def instructions(nodes, shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_node_costs_as_much_in_a_large_job_as_in_a_small_one(shape):
     # From 400 nodes on, a faulty cluster has every kind of fault.
-    small, middle, large = (instructions(nodes, shape) for nodes in (400, 800, 1600))
+    sizes, cores = (400, 800, 1600), os.sched_getaffinity(0)
+    with ThreadPoolExecutor() as pool:
+        places = (min(cores), min(cores), max(cores))
+        small, middle, large = pool.map(instructions, sizes, [shape] * 3, places)
     early, late = (middle - small) / 400, (large - middle) / 800
     # Sorting adds under 1%. One step of 200 instructions for each pair of nodes would add 5%.
     assert late / early < 1.03
