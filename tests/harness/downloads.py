@@ -54,6 +54,20 @@ def open_mpi_5() -> Path:
     return conda("openmpi-5.0", "openmpi=5.0") / "bin"
 
 
+def intel_mpi() -> Path:
+    """Its root folder, which holds no compiler wrapper."""
+    return conda("impi-2021.17", "impi_rt=2021.17")
+
+
+def apptainer() -> Path:
+    """Its `bin` folder."""
+    return conda("apptainer-1.4", "apptainer=1.4") / "bin"
+
+
+def buf() -> Path:
+    return conda("buf-1.66", "buf=1.66") / "bin/buf"
+
+
 def toolchain() -> Path:
     """Rust and C compilers that build for glibc 2.28, on x86-64 and on Arm."""
     rust = ["rust", "rust-std-x86_64-unknown-linux-gnu", "rust-std-aarch64-unknown-linux-gnu"]
@@ -79,5 +93,8 @@ if __name__ == "__main__":
     else:
         torch()
         open_mpi_5()
+        intel_mpi()
+        apptainer()
+        buf()
         for version in NCCL_VERSIONS:
             nccl(version)

@@ -17,9 +17,10 @@ def gloo_sum() -> list[Path]:
     return [downloads.torch() / "python", FOLDER / "gloo_sum.py"]
 
 
-def build_mpi_sum(compiler: str | Path, folder: Path) -> Path:
+def build_mpi_sum(compiler: str | Path, folder: Path, *flags: str) -> Path:
     program = folder / "mpi_sum"
-    subprocess.run([compiler, "-o", program, FOLDER / "mpi_sum.c"], check=True, timeout=DEADLINE)
+    command: list[str | Path] = [compiler, "-o", program, FOLDER / "mpi_sum.c", *flags]
+    subprocess.run(command, check=True, timeout=DEADLINE)
     return program
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from harness.etcd import Etcd
 from harness.process import wait_until
+from harness.recipes import recipe
 from harness.service import ask, attend, gist, join, one_verdict, serve
 
 PORTS = [7001, 7002]
@@ -114,3 +115,48 @@ def test_etcd_is_reached_over_mutual_tls(box):
     identity = ["--etcd-cert=certs/nodes/client.pem", "--etcd-key=certs/nodes/client.key"]
     serve(box, f"--etcd={url}", "--etcd-ca=certs/ca.pem", *identity).wait_for("leading")
     one_verdict([join(box, "j", rank) for rank in range(3)])
+
+
+def test_the_admin_pages_settings_give_failover(cluster):
+    """Of the three etcd members that the page names, only the second exists."""
+    lan = cluster.add_network("lan")
+    head1, head2, etcd, node = hosts = [
+        cluster.add_host(name, None) for name in ["head1", "head2", "etcd2", "gpu01"]
+    ]
+    for number, host in enumerate(hosts, start=1):
+        host.attach(lan, "eth0", f"10.1.0.{number}/24")
+    etc = cluster.folder / "etc"
+    node.run("railcheck", "certs", "gpu01", "--coordinator=head1,head2", f"--out={etc}")
+    etcd.run("railcheck", "certs", "client", "--coordinator=etcd2")
+    etcd.sh(f"""
+        cp certs/ca.pem {etc}/etcd-ca.pem
+        cp certs/nodes/client.pem {etc}/etcd.pem
+        cp certs/nodes/client.key {etc}/etcd.key
+    """)
+    (etc / "config.toml").write_text(
+        recipe("Failover", "admin")[0].replace("/etc/railcheck", str(etc))
+    )
+    (etc / "token").write_text("secret" * 8)
+    (etc / "tokens").write_text(f"ada {'secret' * 8}")
+    url = f"https://{etcd.address}:2379"
+    etcd.start(
+        *["etcd", "--data-dir=/dev/shm/etcd", "--client-cert-auth"],
+        *[f"--listen-client-urls={url}", f"--advertise-client-urls={url}"],
+        *["--cert-file=certs/coordinator.pem", "--key-file=certs/coordinator.key"],
+        "--trusted-ca-file=certs/ca.pem",
+    )
+
+    def railcheck(host, *words, identity=None):
+        own = [f"--cert={etc}/{identity}.pem", f"--key={etc}/{identity}.key"] if identity else []
+        site = [f"--config={etc}/config.toml", f"--ca={etc}/ca.pem"]
+        return host.start("railcheck", *words, *site, *own)
+
+    coordinator = ["coordinator", f"--tokens={etc}/tokens"]
+    leader = railcheck(head1, *coordinator, identity="coordinator").wait_for("leading")
+    railcheck(head2, *coordinator, identity="coordinator")
+    railcheck(node, "agent", identity="nodes/gpu01")
+    user = [f"--token-file={etc}/token", "--timeout=60s"]
+    railcheck(node, "check", "gpu01", "--job=before", *user).expect(0)
+    leader.kill()
+    railcheck(node, "check", "gpu01", *user).expect(0)
+    railcheck(node, "show", "before", *user).expect(0)

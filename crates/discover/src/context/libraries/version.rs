@@ -51,11 +51,12 @@ fn is_in_version(c: &char) -> bool {
     c.is_ascii_alphanumeric() || *c == '.'
 }
 
-/// Three numbers, and perhaps a suffix such as `rc1`.
+/// Three numbers, and perhaps a suffix such as `rc1`. Intel's, which begin with a year, may be two.
 fn whole(text: &str) -> Option<Version> {
     let parts = text.split('.').collect_vec();
     let are_numbers = parts.iter().all(|part| part.starts_with(|c: char| c.is_ascii_digit()));
-    (parts.len() == 3 && are_numbers && text.chars().all(|c| is_in_version(&c)))
+    let is_complete = parts.len() == 3 || parts.len() == 2 && parts[0].len() == 4;
+    (is_complete && are_numbers && text.chars().all(|c| is_in_version(&c)))
         .then(|| text.parse().ok())?
 }
 
