@@ -1,7 +1,7 @@
 //! Intel MPI 2019 and later. It runs on its own libfabric, whose `mlx` provider runs on UCX.
 
 use itertools::Itertools;
-use railcheck_model::{Context, Library, LibraryShare, Transport};
+use railcheck_model::{Context, Library, LibraryShare, Severity, Transport};
 
 use super::{
     Module, Setup, TCP, has_open_port, inherited,
@@ -49,7 +49,7 @@ impl Module for IntelMpi {
         if !self.wants_rdma(job) {
             for (node, name) in job.all().cartesian_product(PROVIDERS) {
                 if !suits(job.nodes[node], name, Transport::Tcp) {
-                    setup.settings.set(node, name, "tcp");
+                    setup.settings.clear(Severity::Warning, node, name, "tcp");
                 }
             }
             return TCP;

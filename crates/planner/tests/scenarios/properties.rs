@@ -119,8 +119,9 @@ fn with_several_faults_no_rail_is_dropped_without_a_finding() {
             let is_told = is_warned || lacking.count() * 2 > sample.cluster.hosts.len();
             ensure!(least_rails(plan) == sample.rails || is_told, "rails are dropped in silence");
             let cost: Option<usize> = sample.faults.iter().map(|(_, it)| it.cost()).sum();
+            let is_flat = sample.fabric.is_some_and(|it| !it.is_isolated());
             let slow = sample.faults.iter().filter_map(|(_, fault)| match fault {
-                Fault::SlowLink(device) => Some(device),
+                Fault::SlowLink(device) => Some(if is_flat { 0 } else { *device }),
                 _ => None,
             });
             // A rail that is slow on most nodes cannot be told from a storage rail.

@@ -375,6 +375,12 @@ variations! {
     port_down_while_a_peers_storage_port_is: Cluster::new(3, RoceIpv6, 2).storage(Link::Roce)
         .with_fault(1, PortDown(0)).with_fault(2, PortDown(2))
         => {"findings": {"rail-missing": ["n1"]}, "rails": 1, "exclude": ["n1"]}
+    interface_prefix_of_one_letter: Cluster::ethernet(2).inherit("NCCL_SOCKET_IFNAME=e")
+        .each(|host| { host.add_interface("usb0", InterfaceKind::Ethernet, "169.254.3.1/24"); })
+        => {"changed": ["NCCL_SOCKET_IFNAME"], "libraries": {"nccl": {"networks": ["mgmt"]}}}
+    plugin_demanded_and_turned_off: Cluster::new(2, IbFlat, 1).context(json!({"nccl": null}))
+        .inherit("NCCL_NET=IBext_v8 NCCL_NET_PLUGIN=none")
+        => {"changed": ["NCCL_NET"], "libraries": {"nccl": {"transport": "infiniband"}}}
     inference_servers: Cluster::ethernet(3).each(second_network).policy(json!({"libs": ["nccl", "vllm", "sglang"]}))
         => {"quiet": true, "libraries": {"vllm": {"networks": ["fast"]}, "sglang": {"networks": ["fast"]}}}
 }

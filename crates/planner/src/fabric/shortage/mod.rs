@@ -88,7 +88,8 @@ impl<'a> Shortage<'_, 'a> {
             let is_other_class =
                 |it: &Member| it.rate() == spare.rate() && it.rate() != self.class.rate;
             let is_in_its_place = |it: &Member| {
-                it.position() == spare.position() && !self.served.contains(&it.position())
+                let is_rail = self.served.contains(&it.position()) || it.rate() == self.class.rate;
+                it.position() == spare.position() && !is_rail
             };
             let alike = idle.iter().enumerate().filter(|(_, it)| {
                 it.fault == spare.fault || is_other_class(it) || is_in_its_place(it)

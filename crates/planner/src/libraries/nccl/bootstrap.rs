@@ -19,6 +19,7 @@ const COMM_ID: &str = "NCCL_COMM_ID";
 const MOST_INTERFACES: usize = 16;
 
 /// The interfaces that a value selects: those with an IPv4 address first, as `getifaddrs` lists them.
+/// NCCL ignores a value of one character.
 fn selected<'a>(node: &'a Inventory, value: &str) -> Vec<&'a str> {
     let family = inherited(node, FAMILY);
     let families = [false, true]
@@ -32,7 +33,7 @@ fn selected<'a>(node: &'a Inventory, value: &str) -> Vec<&'a str> {
     families
         .flat_map(having)
         .map(|it| it.name.as_str())
-        .filter(|it| selects(value, it, None))
+        .filter(|it| value.len() > 1 && selects(value, it, None))
         .unique()
         .collect()
 }

@@ -60,7 +60,8 @@ pub(super) fn is_turned_off(node: &Inventory) -> bool {
 fn has_impossible_demand(node: &Inventory) -> bool {
     let names_a_plugin =
         raw(node, NET).is_some() && !demands(node, "IB") && !demands(node, "Socket");
-    raw(node, NET) == Some("") || names_a_plugin && is_seen(node) && plugin(node).is_none()
+    let has_none = is_seen(node) && plugin(node).is_none() || bars_plugins(node);
+    raw(node, NET) == Some("") || names_a_plugin && has_none
 }
 
 pub(super) fn stay_off(setup: &mut Setup) -> LibraryShare {
