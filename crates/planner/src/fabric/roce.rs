@@ -60,6 +60,32 @@ struct Labelling<'a> {
     is_flawless: bool,
 }
 
+impl<'a> Labelling<'a> {
+    fn apply(&self, ports: &mut Ports<'a>, is_wanted: impl Fn(&Member) -> bool) {
+        let unused = unused_network(ports);
+        for &(at, network) in self.picks.iter().flatten() {
+            let choice = &self.choices[at];
+            let member = &mut ports.members[choice.member];
+            if is_wanted(member) {
+                member.use_gid(choice.gid, choice.index, self.homes[at]);
+                member.network = network.map(|it| unused + it);
+            }
+        }
+    }
+}
+
+fn unused_network(ports: &Ports) -> u32 {
+    ports.members.iter().filter_map(|it| it.network).max().map_or(0, |it| it + 1)
+}
+
+/// In a tie, the first.
+fn foremost<'l, 'a, K: Ord>(
+    labellings: &'l [Labelling<'a>],
+    key: impl Fn(&Labelling) -> K,
+) -> Option<&'l Labelling<'a>> {
+    labellings.iter().min_by_key(|it| Reverse(key(it)))
+}
+
 pub(super) fn label<'a>(job: &Job<'a>, scope: &Scope, ports: &mut Ports<'a>) {
     let may_ask = libraries::may_ask_for_gids(job);
     let asked_for = ports.working().take_while(|_| may_ask).filter_map(|(node, at, member)| {
@@ -71,22 +97,21 @@ pub(super) fn label<'a>(job: &Job<'a>, scope: &Scope, ports: &mut Ports<'a>) {
     let is_asked_for =
         |it: &Flavour| asked.get(it).is_some_and(|&count| count * 2 > ports.working().count());
 
-    let mut best: Option<Labelling> = None;
+    let mut labellings: Vec<Labelling> = Vec::new();
     for flavour in FLAVOURS.into_iter().sorted_by_key(|it| !is_asked_for(it)) {
-        let Some(labelling) = label_with(job, scope, ports, flavour, &asked_for)
-            .filter(|it| best.as_ref().is_none_or(|best| it.worth > best.worth))
-        else {
-            continue;
-        };
-        if best.insert(labelling).is_flawless {
+        labellings.extend(label_with(job, scope, ports, flavour, &asked_for));
+        if foremost(&labellings, |it| it.worth).is_some_and(|it| it.is_flawless) {
             break;
         }
     }
-    if let Some(Labelling { choices, homes, picks, .. }) = best {
-        for (at, network) in picks.into_iter().flatten() {
-            let member = &mut ports.members[choices[at].member];
-            member.use_gid(choices[at].gid, choices[at].index, homes[at]);
-            member.network = network;
+    if let Some(best) = foremost(&labellings, |it| it.worth) {
+        best.apply(ports, |_| true);
+        // Faster rails of another flavour that a few nodes lack must be missed, not overlooked.
+        let widest = foremost(&labellings, |it| it.worth.1).filter(|it| it.worth.1 > best.worth.1);
+        if let Some(widest) = widest {
+            let labelled = ports.members.iter().filter(|it| it.gid.is_some());
+            let fastest = labelled.map(Member::rate).max();
+            widest.apply(ports, |it| Some(it.rate()) > fastest);
         }
     }
     let mut faults = Vec::new();
@@ -121,8 +146,7 @@ fn expect_lone_rails(ports: &mut Ports) {
                 || working(node, lone) > working(1 - node, lone))
     };
     let rails = ports.working().filter(is_rail).map(|it| it.1).collect_vec();
-    let unused = ports.members.iter().filter_map(|it| it.network).max().map_or(0, |it| it + 1);
-    for (at, network) in rails.into_iter().zip(unused..) {
+    for (at, network) in rails.into_iter().zip(unused_network(ports)..) {
         ports.members[at].network = Some(network);
     }
 }

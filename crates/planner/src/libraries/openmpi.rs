@@ -228,7 +228,8 @@ fn mend_btls(settings: &mut Settings, releases: Releases, needs_tcp: bool) {
                 || name == "sm" && releases.all_before(FIVE)
         };
         let has_dead = !list.starts_with('^') && list.split(',').any(is_dead);
-        let lacks_tcp = needs_tcp && !admits(node, BTL, "tcp") && !admits(node, BTL, "openib");
+        let may_use_verbs = admits(node, BTL, "openib") && has_open_port(node);
+        let lacks_tcp = needs_tcp && !admits(node, BTL, "tcp") && !may_use_verbs;
         if (has_dead || lacks_tcp) && settings.effective(at, BTL) == Some(list) {
             settings.set(at, BTL, PLAIN_BTLS);
         }

@@ -381,6 +381,10 @@ variations! {
     plugin_demanded_and_turned_off: Cluster::new(2, IbFlat, 1).context(json!({"nccl": null}))
         .inherit("NCCL_NET=IBext_v8 NCCL_NET_PLUGIN=none")
         => {"changed": ["NCCL_NET"], "libraries": {"nccl": {"transport": "infiniband"}}}
+    only_ipv6_rail_down_beside_ipv4_storage: Cluster::new(3, RoceIpv6, 1).storage(Link::Roce).with_fault(3, PortDown(0))
+        => {"findings": {"mixed-fabric": ["n3"]}, "exclude": ["n3"]}
+    open_mpi_without_tcp_on_ethernet: Cluster::ethernet(2).context(json!({"openmpi": {"version": "4.1.8"}})).inherit("OMPI_MCA_btl=^tcp")
+        => {"changed": ["OMPI_MCA_btl"]}
     inference_servers: Cluster::ethernet(3).each(second_network).policy(json!({"libs": ["nccl", "vllm", "sglang"]}))
         => {"quiet": true, "libraries": {"vllm": {"networks": ["fast"]}, "sglang": {"networks": ["fast"]}}}
 }
