@@ -115,7 +115,8 @@ impl Module for OpenMpi {
 fn name_interface(setup: &mut Setup) {
     let wishes = setup.wishes(INCLUDE, selected);
     // Giving both lists aborts the job.
-    if !setup.job.inherits(EXCLUDE) && setup.grant(&wishes).is_some() {
+    let excludes = setup.job.nodes.iter().any(|it| inherited(it, EXCLUDE).is_some());
+    if !excludes && setup.grant(&wishes).is_some() {
         return;
     }
     for it in setup.compromise(&wishes) {

@@ -339,6 +339,9 @@ variations! {
     open_mpi_with_both_interface_lists: Cluster::ethernet(2).context(json!({"openmpi": {"version": "5.0.8"}}))
         .inherit("OMPI_MCA_btl_tcp_if_exclude=lo OMPI_MCA_btl_tcp_if_include=eth0")
         => {"quiet": true, "untouched": ["OMPI_MCA_btl_tcp_if_include"], "libraries": {"openmpi": {"transport": "tcp"}}}
+    open_mpi_with_a_blank_exclusion: Cluster::ethernet(2).each(second_network).context(json!({"openmpi": {"version": "5.0.8"}}))
+        .inherit("OMPI_MCA_btl_tcp_if_exclude= OMPI_MCA_btl_tcp_if_include=eth0,eth1")
+        => {"quiet": true, "untouched": ["OMPI_MCA_btl_tcp_if_include"]}
     open_mpi_5_on_infiniband: Cluster::new(3, IbFlat, 2).context(json!({"ucx": ucx("1.18.0"), "openmpi": {"version": "5.0.8"}}))
         .inherit("OMPI_MCA_btl=self,vader,openib")
         => {"changed": ["OMPI_MCA_btl"], "libraries": {"openmpi": {"transport": "infiniband"}}}
