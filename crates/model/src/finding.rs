@@ -29,6 +29,7 @@ words! {
         SettingsDiffer = "settings-differ",
         SettingOverridden = "setting-overridden",
         HostnameUnreachable = "hostname-unreachable",
+        WrongInterface = "wrong-interface",
         RouteMismatch = "route-mismatch",
         ProbeFailed = "probe-failed",
         ProbeIncomplete = "probe-incomplete",

@@ -3,6 +3,7 @@
 mod capped;
 mod cause;
 mod context;
+mod diagnosis;
 mod finding;
 mod fleet;
 pub mod hostlist;
@@ -22,6 +23,7 @@ pub use cause::{
     ProbeFailure, Seen, Setting,
 };
 pub use context::{Byteps, Context, Libfabric, Nccl, NicPlace, OpenMpi, Release, Topology, Ucx};
+pub use diagnosis::{ChosenDevice, Conclusion, Diagnosis, HostChoices, LikelyCause};
 pub use finding::{Code, Finding, Severity};
 pub use fleet::{Fleet, NodeChange, NodeGroup, Part};
 pub use inventory::{

@@ -8,6 +8,9 @@ use crate::{
     page::{HELPFUL, PLAIN, Page, Row, STRONG},
 };
 
+/// Fewer letters than this could come from any message.
+const SHORTEST_FRAGMENT: usize = 10;
+
 /// A finding's cause, what users would see without railcheck, and the fix.
 pub fn explain(code: Code) -> String {
     let explanation = explanations::of(code);
@@ -32,6 +35,19 @@ pub fn codes() -> String {
     page.line(STRONG, "finding codes:");
     page.table(&Code::ALL.iter().map(row).collect_vec());
     page.finish()
+}
+
+/// The findings whose explanations quote this message, or a message that holds these words.
+pub fn codes_that_quote(message: &str) -> Vec<Code> {
+    let message = message.split_whitespace().join(" ").to_lowercase();
+    let is_quoted = |quote: &str| {
+        let quote = quote.to_lowercase();
+        let mut parts = quote.split("...").map(|part| part.trim_end_matches([' ', '.']));
+        let rest = parts.try_fold(message.as_str(), |rest, part| Some(rest.split_once(part)?.1));
+        rest.is_some() || message.len() >= SHORTEST_FRAGMENT && quote.contains(&message)
+    };
+    let quotes = |code: &Code| explanations::of(*code).errors.iter().any(|own| is_quoted(own.1));
+    Code::ALL.iter().copied().filter(quotes).collect()
 }
 
 #[cfg(test)]

@@ -240,10 +240,10 @@ pub(crate) fn of(code: Code) -> Explanation {
             fix: "Remove the setting from the named nodes, or give it to all.",
         },
         Code::SettingOverridden => Explanation {
-            summary: "an inherited setting would have broken the job and was replaced",
+            summary: "an inherited setting cannot work on a node",
             cause: "A variable names an interface, device, GID index or address that cannot work \
                 on this node. It was usually written for another cluster, or copied from the head \
-                node by the launcher.",
+                node by the launcher. A plan replaces it.",
             symptom: "The library stops at start-up, or takes a slower transport in silence.",
             errors: &[
                 ("NCCL", "Bootstrap : no socket interface found"),
@@ -267,6 +267,22 @@ pub(crate) fn of(code: Code) -> Explanation {
             fix: "Map the hostname to the node's address on the control network, in `/etc/hosts` \
                 or DNS.",
         },
+        Code::WrongInterface => Explanation {
+            summary: "a library gave its peers an address that does not lead to it",
+            cause: "Left to choose, libraries also take interfaces that lead to no other node, \
+                such as `docker0`, whose address is the same everywhere. Only `diagnose` reports \
+                this, since a plan always names an interface that works.",
+            symptom: "Connections are refused, time out, or reach another rank on the caller's \
+                own node.",
+            errors: &[
+                NCCL_CONNECT,
+                ("UCX", "connect(fd=..., dest_addr=...) failed: ..."),
+                ("Open MPI", "received unexpected process identifier ..."),
+            ],
+            fix: "Start the job through `railcheck run`. Or name the interface yourself, in \
+                `NCCL_SOCKET_IFNAME`, `GLOO_SOCKET_IFNAME`, `UCX_NET_DEVICES`, `FI_TCP_IFACE` or \
+                `OMPI_MCA_btl_tcp_if_include`.",
+        },
         Code::RouteMismatch => Explanation {
             summary: "traffic for the chosen network leaves by another interface",
             cause: "A library's interface variable picks the address that it listens on, but the \
@@ -280,9 +296,9 @@ pub(crate) fn of(code: Code) -> Explanation {
         },
         Code::ProbeFailed => Explanation {
             summary: "a path that should work did not",
-            cause: "Addresses and routes say that two nodes connect, but a test message did not \
-                get through. The fault lies where no inventory shows it: in a firewall, a security \
-                group, a VLAN or the cabling.",
+            cause: "Addresses and routes say that two nodes connect, but a test message, or in a \
+                log the library's own, did not get through. The fault lies where no inventory \
+                shows it: in a firewall, a security group, a VLAN or the cabling.",
             symptom: "The job hangs at start-up or in its first collective.",
             errors: &[NCCL_CONNECT, NCCL_RETRIES, GLOO_MESH, MPI_CONNECT],
             fix: "Open all TCP ports between the job's nodes, since libraries listen on random \

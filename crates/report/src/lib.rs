@@ -4,6 +4,7 @@
 //! newline. Whatever came from a node has its control characters escaped.
 
 mod causes;
+mod diagnosis;
 mod explain;
 mod explanations;
 mod fleet;
@@ -17,7 +18,8 @@ mod table;
 mod verdict;
 
 pub use causes::outcome;
-pub use explain::{codes, explain};
+pub use diagnosis::{diagnosis, likely_causes};
+pub use explain::{codes, codes_that_quote, explain};
 pub use fleet::{describe_change, fleet, group_nodes};
 pub use inventory::inventory;
 pub use page::printable;

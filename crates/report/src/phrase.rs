@@ -36,7 +36,9 @@ fn obstacle(code: Code) -> &'static str {
         Code::Newer(_) => "cannot all start",
         Code::NodeMissing => "cannot all be found",
         Code::JobMismatch => "cannot agree on what the job is",
-        Code::NoCommonNetwork | Code::ProbeFailed => "cannot all reach each other",
+        Code::NoCommonNetwork | Code::ProbeFailed | Code::WrongInterface => {
+            "cannot all reach each other"
+        }
         Code::MixedFabric | Code::RdmaUnusable | Code::MemlockLow | Code::LibraryLacksRdma => {
             "cannot all use RDMA"
         }

@@ -105,7 +105,7 @@ fn write_libraries(page: &mut Page, plan: &Plan) {
     page.table(&rows.collect_vec());
 }
 
-fn write_findings(page: &mut Page, findings: &[&Finding]) {
+pub(crate) fn write_findings(page: &mut Page, findings: &[&Finding]) {
     for (index, finding) in findings.iter().take(MOST_FINDINGS).enumerate() {
         let (tag_style, message_style) = match finding.severity {
             Severity::Error => (BAD, STRONG),
