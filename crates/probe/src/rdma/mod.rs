@@ -17,6 +17,10 @@ use railcheck_model::{
     probe::{Observation, ProbeId, RdmaEndpoint},
 };
 use railcheck_verbs::{DeviceList, Domain};
+use tokio::{
+    sync::mpsc::{UnboundedSender, unbounded_channel},
+    time::timeout,
+};
 
 use crate::{
     Observations, Tickets,
@@ -26,7 +30,7 @@ use end::End;
 pub(crate) use end::Peer;
 use threads::{Abandoned, at_once, detached};
 
-/// How long a driver may take over one step for all ends.
+/// How long a driver may go without an answer.
 const DRIVER_DEADLINE: Duration = Duration::from_secs(10);
 const HUNG: &str = "the RDMA driver did not answer";
 /// A peer that is there is found well within this.
@@ -59,11 +63,14 @@ impl Pass {
             return tickets;
         }
         let earlier = mem::take(self);
-        let opened = detached(DRIVER_DEADLINE, move |_| {
+        let (sender, mut opened) = unbounded_channel();
+        let opening = move || {
             drop(earlier);
-            open(nonce, ends)
-        });
-        for (id, end) in opened.await.unwrap_or_default() {
+            open(nonce, ends, &sender);
+        };
+        thread::Builder::new().spawn(opening).ok();
+        // A driver that still opens ends is slow, not hung, so each end renews its time.
+        while let Ok(Some((id, end))) = timeout(DRIVER_DEADLINE, opened.recv()).await {
             tickets.insert(id, end.as_ref().map(End::ticket).map_err(Text::clone));
             self.ends.extend(end);
         }
@@ -168,7 +175,11 @@ impl Drop for Pass {
     }
 }
 
-fn open(nonce: u128, ends: HashMap<ProbeId, RdmaEndpoint>) -> Vec<(ProbeId, Result<End, Text>)> {
+fn open(
+    nonce: u128,
+    ends: HashMap<ProbeId, RdmaEndpoint>,
+    opened: &UnboundedSender<(ProbeId, Result<End, Text>)>,
+) {
     let list = DeviceList::new();
     let names: HashSet<Text> = ends.values().map(|end| end.device.clone()).collect();
     let domains = at_once(names.into_iter().collect(), |name| {
@@ -182,6 +193,6 @@ fn open(nonce: u128, ends: HashMap<ProbeId, RdmaEndpoint>) -> Vec<(ProbeId, Resu
     at_once(ends.into_iter().collect(), |(id, own)| {
         let port = format!("{}:{}", own.device, own.port);
         let end = domains[&own.device].clone().and_then(|domain| End::open(domain, nonce, id, own));
-        (id, end.map_err(|why| format!("cannot use {port}: {why}").into()))
-    })
+        opened.send((id, end.map_err(|why| format!("cannot use {port}: {why}").into()))).ok();
+    });
 }
