@@ -24,6 +24,7 @@ struct Group<'a> {
     profile: Profile,
     /// The PCI ids of its RDMA adapters.
     models: BTreeSet<&'a Text>,
+    has_gpus: bool,
     nodes: Vec<Text>,
 }
 
@@ -67,12 +68,18 @@ fn alike<'a>(inventories: &[&'a Inventory]) -> Vec<Group<'a>> {
             family,
             profile,
             models,
+            has_gpus: members.iter().any(|member| has_gpus(member)),
             nodes: names.sorted_by(|a, b| hostlist::compare(a, b)).collect(),
         }
     });
     groups
         .sorted_by_cached_key(|group| (Reverse(group.nodes.len()), group.nodes[0].clone()))
         .collect()
+}
+
+fn has_gpus(inventory: &Inventory) -> bool {
+    inventory.context.peer_memory.is_some()
+        || inventory.rdma.iter().any(|device| device.gpu.is_some())
 }
 
 /// Sites name their kinds of node apart, so `login1` is never measured against `gpu17`.
@@ -85,9 +92,14 @@ fn family(name: &str) -> &str {
 fn is_odd(group: &Group<'_>, usual: &Group<'_>) -> bool {
     let (size, usual_size) = (group.nodes.len(), usual.nodes.len());
     let (own, other) = (&group.profile, &usual.profile);
-    let is_same_build = group.models.is_subset(&usual.models) && own.ports() * 2 >= other.ports();
+    // A driver that did not load leaves no adapter at all, while a smaller kind of node has some.
+    let is_same_build = group.models.is_subset(&usual.models)
+        && group.has_gpus == usual.has_gpus
+        && (own.ports() == 0 || own.ports() * 2 >= other.ports());
+    let has_lost_rdma = group.has_gpus && own.ports() == 0 && other.ports() > 0;
     let is_rare = size == 1 || size * RARE <= usual_size;
     let is_few = size <= FEW && size * 4 <= usual_size && is_same_build;
-    let has_failed = own.is_broken_copy_of(other) || is_same_build && own.has_lagging_port(other);
+    let has_failed = own.is_broken_copy_of(other)
+        || is_same_build && (has_lost_rdma || own.has_slower_port(other));
     (is_rare || is_few || has_failed && size * 2 <= usual_size) && !own.matches_up_to(other)
 }

@@ -80,18 +80,14 @@ impl Profile {
 
     /// The number of RDMA ports that are up.
     pub(super) fn ports(&self) -> usize {
-        self.port_rates().count()
+        self.0.iter().filter_map(|(_, state)| state.port_rate()).count()
     }
 
-    fn port_rates(&self) -> impl Iterator<Item = Option<Rate>> {
-        self.0.iter().filter_map(|(_, state)| state.port_rate())
-    }
-
-    /// Whether an RDMA port is slower than in `usual`, beside one that has the speed that it lacks.
-    pub(super) fn has_lagging_port(&self, usual: &Self) -> bool {
+    /// Whether an RDMA port is slower than in `usual`.
+    pub(super) fn has_slower_port(&self, usual: &Self) -> bool {
         self.unlike(usual).any(|(_, (own, usual))| {
             let rates = own.and_then(State::port_rate).zip(usual.and_then(State::port_rate));
-            rates.is_some_and(|(own, usual)| own < usual && self.port_rates().contains(&usual))
+            rates.is_some_and(|(own, usual)| own.is_some() && own < usual)
         })
     }
 

@@ -85,8 +85,7 @@ fn odd_after(list: &str, count: usize, change: fn(&mut Inventory)) -> String {
 
 #[test]
 fn a_few_nodes_that_are_degraded_alike_are_odd_and_a_batch_of_them_is_a_kind() {
-    let degradations: [fn(&mut Inventory); 5] = [
-        |node| (0..4).for_each(|device| halve_rate(node, device)),
+    let degradations: [fn(&mut Inventory); 4] = [
         |node| node.rdma.truncate(3),
         |node| node.rdma[0].ports[0].mtu = Some(1024),
         |node| node.rdma[0].ports[0].sm_lid = Some(77),
@@ -96,12 +95,32 @@ fn a_few_nodes_that_are_degraded_alike_are_odd_and_a_batch_of_them_is_a_kind() {
         assert_eq!(odd_after("n[1-14]", 2, degrade), "n[1-2]");
         assert_eq!(odd_after("n[1-100]", 16, degrade), "");
     }
-    assert_eq!(odd_after("n[1-14]", 2, |node| halve_rate(node, 1)), "n[1-2]");
-    assert_eq!(odd_after("n[1-100]", 30, |node| halve_rate(node, 1)), "n[1-30]");
 }
 
 #[test]
-fn a_few_nodes_with_other_adapters_or_none_are_a_kind() {
+fn a_batch_whose_ports_are_slow_or_whose_gpus_have_lost_all_rdma_is_odd() {
+    let degradations: [fn(&mut Inventory); 3] = [
+        |node| halve_rate(node, 1),
+        |node| (0..4).for_each(|device| halve_rate(node, device)),
+        |node| (node.rdma, node.context.peer_memory) = (Vec::new(), Some(false)),
+    ];
+    for degrade in degradations {
+        assert_eq!(odd_after("n[1-14]", 2, degrade), "n[1-2]");
+        assert_eq!(odd_after("n[1-100]", 16, degrade), "n[1-16]");
+        assert_eq!(odd_after("n[1-100]", 33, degrade), "n[1-33]");
+    }
+}
+
+#[test]
+fn where_no_node_has_gpus_a_few_without_rdma_are_odd() {
+    let mut all = nodes("n[1-14]");
+    all.iter_mut().flat_map(|node| &mut node.rdma).for_each(|device| device.gpu = None);
+    all[..2].iter_mut().for_each(|node| node.rdma.clear());
+    assert_eq!(odd(&all), "n[1-2]");
+}
+
+#[test]
+fn a_few_nodes_with_other_adapters_or_without_gpus_are_a_kind() {
     let older = |node: &mut Inventory| {
         (0..4).for_each(|device| halve_rate(node, device));
         node.rdma.iter_mut().for_each(|device| device.pci_id = Some("15b3:101b".into()));
