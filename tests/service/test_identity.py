@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+import time
 
 import pytest
 
@@ -114,6 +115,23 @@ def test_an_agent_needs_its_own_valid_certificate(box, coordinator):
     for cause, started in [(cause, agent(box, "n1", *flags)) for cause, flags in attempts.items()]:
         assert "connected" not in started.wait_for(cause).stderr
     assert coordinator.stderr.count("an agent connected") == 1
+
+
+def test_a_certificate_that_expires_ends_its_connection_and_a_renewed_one_takes_over(
+    box, coordinator
+):
+    soon = time.strftime("%Y%m%d%H%M%SZ", time.gmtime(time.time() + 10))
+    settings = "database=index\nserial=serial\npolicy=ca\ndefault_md=sha256\ncopy_extensions=copy"
+    (box.folder / "ca.cnf").write_text(f"[ca]\n[brief]\n{settings}\n")
+    box.sh(f"""
+        touch index; echo 01 >serial; key=certs/nodes/n1.key
+        openssl req -new -key $key -subj /CN=n1 -addext subjectAltName=DNS:n1 -out request
+        openssl ca -batch -notext -config ca.cnf -name brief -outdir . -preserveDN \\
+            -enddate {soon} -cert certs/ca.pem -keyfile certs/ca.key -in request -out brief.pem
+    """)
+    node = agent(box, "n1", "--cert=brief.pem", "--key=certs/nodes/n1.key").wait_for("connected")
+    box.sh("cp certs/nodes/n1.pem brief.pem")
+    node.wait_for("certificate has expired", timeout=40).wait_for("connected", count=2)
 
 
 def test_a_client_trusts_only_its_own_ca_and_the_name_it_called(box, coordinator):

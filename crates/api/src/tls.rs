@@ -18,7 +18,7 @@ use rustls::{
 };
 use tokio::{io::AsyncBufReadExt, time::timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use webpki::{CertRevocationList, EndEntityCert, OwnedCertRevocationList};
+use webpki::{CertRevocationList, EndEntityCert, KeyUsage, OwnedCertRevocationList};
 
 use crate::{Address, Dial, Io, Tcp};
 
@@ -52,6 +52,16 @@ pub struct Verified(CertificateDer<'static>);
 impl Verified {
     pub fn fingerprint(&self) -> String {
         blake3::hash(&self.0).to_string()
+    }
+
+    pub fn has_expired(&self) -> bool {
+        // The dates are judged first, so with no CA to try this checks no signature.
+        let judge = |parsed: EndEntityCert<'_>| {
+            let (now, usage) = (UnixTime::now(), KeyUsage::client_auth());
+            parsed.verify_for_usage(&[], &[], &[], now, usage, None, None).map(drop)
+        };
+        let verdict = EndEntityCert::try_from(&self.0).and_then(judge);
+        matches!(verdict, Err(webpki::Error::CertExpired { .. }))
     }
 
     pub fn names(&self, node: &str) -> bool {
@@ -88,7 +98,7 @@ fn read_any_pem<T: PemObject>(path: &Path) -> Result<Vec<T>, BadFile> {
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
-fn ring() -> Arc<rustls::crypto::CryptoProvider> {
+pub(crate) fn ring() -> Arc<rustls::crypto::CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
     // rustls takes P-384 whenever both ends have it, and it is most of the cost of a handshake.
     provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);

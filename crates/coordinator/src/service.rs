@@ -165,7 +165,7 @@ impl Handler for Connection {
             return Err(Status::invalid_argument("the first message must be hello"));
         };
         caller.agent_of(&hello.inventory.inventory.node)?;
-        // Heartbeats bring a revocation to bear on an agent that is already connected.
+        // Heartbeats bring a revocation or an expiry to bear on an agent that is already connected.
         let service = self.service.clone();
         let inbox = inbox.map(move |message| service.access.readmit(&caller).and(message)).boxed();
         self.service

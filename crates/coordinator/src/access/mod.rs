@@ -58,7 +58,7 @@ impl Access {
         }
     }
 
-    /// Fails once the certificate with which an agent was admitted has been revoked.
+    /// Fails once the certificate with which an agent was admitted has expired or been revoked.
     pub(crate) fn readmit(&self, caller: &Caller) -> Result<(), Status> {
         match (self, caller) {
             (Self::Site(site), Caller::Node(certificate)) => site.readmit(certificate),

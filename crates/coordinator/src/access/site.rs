@@ -55,7 +55,7 @@ impl Site {
             ("bearer", _) => self.holder_of(secret.trim()).ok_or("the token is not known".into()),
             ("munge", _) => self.munge.user_of(secret).await,
             (_, Some(certificate)) => {
-                return unrevoked(&self.tls.current(), certificate)
+                return still_valid(&self.tls.current(), certificate)
                     .map(|()| Caller::Node(certificate.clone()));
             }
             (_, None) => Err("no credential was shown: an agent needs --cert and --key, and a \
@@ -67,7 +67,7 @@ impl Site {
     }
 
     pub(super) fn readmit(&self, certificate: &Verified) -> Result<(), Status> {
-        unrevoked(&self.tls.recent(), certificate)
+        still_valid(&self.tls.recent(), certificate)
     }
 
     fn holder_of(&self, token: &str) -> Option<Text> {
@@ -75,10 +75,13 @@ impl Site {
     }
 }
 
-fn unrevoked(acceptor: &Acceptor, certificate: &Verified) -> Result<(), Status> {
-    match acceptor.has_revoked(certificate) {
-        true => Err(Status::unauthenticated("this host's certificate has been revoked")),
-        false => Ok(()),
+fn still_valid(acceptor: &Acceptor, certificate: &Verified) -> Result<(), Status> {
+    if acceptor.has_revoked(certificate) {
+        Err(Status::unauthenticated("this host's certificate has been revoked"))
+    } else if certificate.has_expired() {
+        Err(Status::unauthenticated("this host's certificate has expired"))
+    } else {
+        Ok(())
     }
 }
 
