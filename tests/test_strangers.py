@@ -17,6 +17,13 @@ held.listen()
 print("holding", flush=True)
 time.sleep(100)
 """
+SHOW_TRAFFIC = """
+import os, socket
+tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
+print("listening", flush=True)
+while True:
+    os.write(1, tap.recv(1 << 17))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +69,15 @@ def test_a_token_makes_one_job_of_two_users(hosts):
         host.sh("echo s3cret >/run/token")
     flags = ["--rendezvous=n1", "--token-file=/run/token"]
     assert_planned(hosts[:2], run(hosts[0], 0, *flags), run(hosts[1], 1, *flags, wrapper=NOBODY))
+
+
+def test_a_jobs_settings_cannot_be_read_on_the_wire(hosts):
+    tap = hosts[1].start("/usr/bin/python3", "-c", SHOW_TRAFFIC).wait_for("listening")
+    assert_planned(hosts[:2], run(hosts[0], 0), run(hosts[1], 1))
+    hosts[1].run("bash", "-c", "echo the end >/dev/udp/n1/9")
+    seen = tap.wait_for("the end").stdout
+    assert "GLOO_SOCKET_IFNAME" not in seen
+    assert "docker0" not in seen
 
 
 def test_a_node_that_the_launcher_does_not_list_takes_no_place(hosts):

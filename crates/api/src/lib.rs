@@ -5,6 +5,7 @@ pub mod client;
 mod codec;
 mod convert;
 mod dial;
+pub mod encryption;
 pub mod history;
 pub mod protocol;
 pub mod server;

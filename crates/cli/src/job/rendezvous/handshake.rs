@@ -1,8 +1,9 @@
 //! How a node and a job's own coordinator show each other that they are of one job, before either
 //! sends any gRPC.
 //!
-//! The node says who it is. The host denies it, or sends a challenge. Each then proves that it has
-//! the job's key, by a keyed hash of all that was said.
+//! They start TLS. The node says who it is, and the host denies or greets it. Each then proves that
+//! it has the job's key, by a keyed hash of all that was said and of the connection's binding. So a
+//! proof is good for one connection, and nobody in between can read it.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -10,7 +11,11 @@ use std::{
     path::PathBuf,
 };
 
-use railcheck_api::protocol::{Nonce, new_nonce};
+use railcheck_api::{
+    Io,
+    encryption::{self, Binding, Encrypted},
+    protocol::new_nonce,
+};
 use railcheck_model::Text;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -22,6 +27,7 @@ use tokio::{
 use super::munge::Munge;
 
 const LARGEST_MESSAGE: usize = 8192;
+const FOREIGN: &str = "it is not a rendezvous of this release of railcheck";
 
 /// What a node says of itself, to whoever holds the port.
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,20 +84,15 @@ impl fmt::Display for Denial {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Hello {
-    claim: Claim,
-    challenge: Nonce,
-}
-
-#[derive(Serialize, Deserialize)]
 struct Greeting {
     /// Keeps a stranger on another of the job's ports from relaying the handshake.
     port: u16,
-    challenge: Nonce,
     sealed_secret: Option<String>,
 }
 
 type Proof = [u8; 32];
+
+pub(super) type Admitted = (Box<dyn Io>, Claim);
 
 impl Secrets {
     async fn munge(&self) -> Option<Munge> {
@@ -103,7 +104,11 @@ impl Secrets {
     }
 
     /// The host's proof and the node's.
-    fn proofs(&self, unsealed: Option<&str>, said: (&Hello, &Greeting)) -> [blake3::Hash; 2] {
+    fn proofs(
+        &self,
+        unsealed: Option<&str>,
+        said: (Binding, &Claim, &Greeting),
+    ) -> [blake3::Hash; 2] {
         let secret = self.token.as_deref().or(self.from_launcher.as_deref()).or(unsealed);
         let material = serde_json::json!([self.job, secret]).to_string();
         let said = serde_json::to_vec(&said).expect("its keys are strings");
@@ -128,13 +133,18 @@ impl Prover {
     /// `port` is the one on which the host must say that it listens.
     pub(super) async fn prove(
         &self,
-        stream: &mut TcpStream,
+        stream: TcpStream,
         claim: Claim,
         port: Option<u16>,
-    ) -> io::Result<Result<(), Denial>> {
-        let hello = Hello { claim, challenge: new_nonce()? };
-        send(stream, &hello).await?;
-        let greeting = match receive::<Result<Greeting, Denial>>(stream).await? {
+    ) -> io::Result<Result<Box<dyn Io>, Denial>> {
+        let encrypted = encryption::connect(stream).await;
+        // Another of the job's ports may yet be the right one, so this error is not final.
+        let Encrypted { mut stream, binding } = encrypted.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => io::Error::other(FOREIGN),
+            _ => error,
+        })?;
+        send(&mut stream, &claim).await?;
+        let greeting = match receive::<Result<Greeting, Denial>>(&mut stream).await? {
             Ok(greeting) if port.is_none_or(|port| port == greeting.port) => greeting,
             Ok(_) => return Ok(Err(Denial::OtherJob)),
             Err(denial) => return Ok(Err(denial)),
@@ -143,10 +153,11 @@ impl Prover {
             Ok(unsealed) => unsealed,
             Err(denial) => return Ok(Err(denial)),
         };
-        let [expected, own] = self.secrets.proofs(unsealed.as_deref(), (&hello, &greeting));
-        send(stream, own.as_bytes()).await?;
-        let shown = receive::<Result<Proof, Denial>>(stream).await?;
-        Ok(shown.and_then(|proof| (expected == proof).then_some(()).ok_or(Denial::WrongKey)))
+        let [expected, own] =
+            self.secrets.proofs(unsealed.as_deref(), (binding, &claim, &greeting));
+        send(&mut stream, own.as_bytes()).await?;
+        let shown = receive::<Result<Proof, Denial>>(&mut stream).await?;
+        Ok(shown.and_then(|proof| (expected == proof).then_some(stream).ok_or(Denial::WrongKey)))
     }
 
     async fn unseal(&self, sealed: Option<&str>) -> Result<Option<String>, Denial> {
@@ -167,6 +178,7 @@ impl Prover {
 
 /// The host's side.
 pub(super) struct Verifier {
+    acceptor: encryption::Acceptor,
     own: Claim,
     listed: Option<HashSet<Text>>,
     secrets: Secrets,
@@ -189,29 +201,33 @@ impl Verifier {
         let sealed = async { munge?.seal(&secret).await }.await;
         let sure_ranks = watch::Sender::new(own.node_rank.into_iter().collect());
         let (listed, shared) = (listed.map(HashSet::from_iter), Some(secret).zip(sealed));
-        Ok(Self { own, listed, secrets, port, shared, sure_ranks })
+        let made =
+            rcgen::generate_simple_self_signed(["railcheck".into()]).map_err(io::Error::other)?;
+        let acceptor =
+            encryption::Acceptor::new(made.cert.der().to_vec(), made.signing_key.serialize_der())?;
+        Ok(Self { acceptor, own, listed, secrets, port, shared, sure_ranks })
     }
 
-    /// The claim of a node that is let in.
-    pub(super) async fn verify(&self, stream: &mut TcpStream) -> io::Result<Option<Claim>> {
-        let hello: Hello = receive(stream).await?;
-        if let Some(denial) = self.denial(&hello.claim) {
+    /// The connection and the claim of a node that is let in.
+    pub(super) async fn verify(&self, stream: TcpStream) -> io::Result<Option<Admitted>> {
+        let Encrypted { mut stream, binding } = self.acceptor.accept(stream).await?;
+        let claim: Claim = receive(&mut stream).await?;
+        if let Some(denial) = self.denial(&claim) {
             return deny(stream, denial).await;
         }
         let (secret, sealed_secret) = self.shared.clone().unzip();
-        let greeting = Greeting { port: self.port, challenge: new_nonce()?, sealed_secret };
-        send(stream, &Ok::<_, Denial>(&greeting)).await?;
-        let [own, expected] = self.secrets.proofs(secret.as_deref(), (&hello, &greeting));
+        let greeting = Greeting { port: self.port, sealed_secret };
+        send(&mut stream, &Ok::<_, Denial>(&greeting)).await?;
+        let [own, expected] = self.secrets.proofs(secret.as_deref(), (binding, &claim, &greeting));
         // Hashes compare in constant time.
-        if expected != receive::<Proof>(stream).await? {
+        if expected != receive::<Proof>(&mut stream).await? {
             return deny(stream, Denial::WrongKey).await;
         }
-        if let Some(rank) = hello.claim.node_rank.filter(|_| !self.has_other_command(&hello.claim))
-        {
+        if let Some(rank) = claim.node_rank.filter(|_| !self.has_other_command(&claim)) {
             self.sure_ranks.send_if_modified(|ranks| ranks.insert(rank));
         }
-        send(stream, &Ok::<_, Denial>(own.as_bytes())).await?;
-        Ok(Some(hello.claim))
+        send(&mut stream, &Ok::<_, Denial>(own.as_bytes())).await?;
+        Ok(Some((stream, claim)))
     }
 
     /// Completes if this node runs another command than the host, and one that runs the same has
@@ -247,20 +263,21 @@ impl Verifier {
     }
 }
 
-async fn deny(stream: &mut TcpStream, denial: Denial) -> io::Result<Option<Claim>> {
-    send(stream, &Err::<(), _>(denial)).await?;
+async fn deny(mut stream: Box<dyn Io>, denial: Denial) -> io::Result<Option<Admitted>> {
+    send(&mut stream, &Err::<(), _>(denial)).await?;
     // The node hangs up first, or the reset of this end could overtake the answer.
     let _ = stream.read_u8().await;
     Ok(None)
 }
 
-async fn send(stream: &mut TcpStream, message: &impl Serialize) -> io::Result<()> {
+async fn send(stream: &mut impl Io, message: &impl Serialize) -> io::Result<()> {
     let json = serde_json::to_vec(message)?;
-    stream.write_all(&[&(json.len() as u32).to_be_bytes(), &json[..]].concat()).await
+    stream.write_all(&[&(json.len() as u32).to_be_bytes(), &json[..]].concat()).await?;
+    stream.flush().await
 }
 
-async fn receive<T: DeserializeOwned>(stream: &mut TcpStream) -> io::Result<T> {
-    let foreign = || io::Error::other("it is not a rendezvous of this release of railcheck");
+async fn receive<T: DeserializeOwned>(stream: &mut impl Io) -> io::Result<T> {
+    let foreign = || io::Error::other(FOREIGN);
     let length = stream.read_u32().await? as usize;
     if length > LARGEST_MESSAGE {
         return Err(foreign());
@@ -268,4 +285,62 @@ async fn receive<T: DeserializeOwned>(stream: &mut TcpStream) -> io::Result<T> {
     let mut json = vec![0; length];
     stream.read_exact(&mut json).await?;
     serde_json::from_slice(&json).map_err(|_| foreign())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// Whether a node with the right token is let in. With `is_read_on_the_way`, its TLS ends at a
+    /// relay that passes on every byte.
+    async fn is_admitted(is_read_on_the_way: bool) -> bool {
+        let claim = Claim {
+            job: "j".into(),
+            user: "ada".into(),
+            origin: BTreeMap::new(),
+            listed_as: "n1".into(),
+            node_count: Some(2),
+            node_rank: None,
+            command: None,
+            takes_other_command: false,
+        };
+        let token = Some("the job's token".into());
+        let secrets = Secrets {
+            job: "j".into(),
+            token,
+            from_launcher: None,
+            uses_munge: false,
+            munge_socket: None,
+        };
+        let verifier = Verifier::new(claim.clone(), None, secrets.clone(), 1).await.unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let pair = async || {
+            let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            (near, listener.accept().await.unwrap().0)
+        };
+        let ((node, relay_in), (relay_out, host)) = (pair().await, pair().await);
+        let relay = async {
+            let (mut from, mut to): (Box<dyn Io>, Box<dyn Io>) =
+                (Box::new(relay_in), Box::new(relay_out));
+            if is_read_on_the_way {
+                from = verifier.acceptor.accept(from).await.unwrap().stream;
+                to = encryption::connect(to).await.unwrap().stream;
+            }
+            let _ = tokio::io::copy_bidirectional(&mut from, &mut to).await;
+        };
+        let proving =
+            async { Prover::new(secrets).prove(node, claim, None).await.unwrap().is_ok() };
+        let verifying = async { verifier.verify(host).await.unwrap().is_some() };
+        let (proved, verified, ()) = tokio::join!(proving, verifying, relay);
+        assert_eq!(proved, verified);
+        proved
+    }
+
+    #[tokio::test]
+    async fn a_port_may_be_forwarded_but_not_read_on_the_way() {
+        assert!(is_admitted(false).await);
+        assert!(!is_admitted(true).await);
+    }
 }

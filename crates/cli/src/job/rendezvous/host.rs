@@ -18,6 +18,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use railcheck_api::Io;
 use railcheck_coordinator::Embedded;
 use railcheck_model::Text;
 use rustix::process::{WaitOptions, wait};
@@ -29,7 +30,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::handshake::{Claim, Secrets, Verifier};
+use super::handshake::{Admitted, Claim, Secrets, Verifier};
 use crate::{
     exit::{Exit, Failure},
     runtime,
@@ -163,18 +164,17 @@ async fn serve() -> Result<(), Failure> {
     Ok(())
 }
 
-async fn shake_hands(verifier: Arc<Verifier>, mut stream: TcpStream) -> Option<(TcpStream, Claim)> {
+async fn shake_hands(verifier: Arc<Verifier>, stream: TcpStream) -> Option<Admitted> {
     stream.set_nodelay(true).ok()?;
     // A connection that lingered after its close would keep the port from being bound.
     rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).ok()?;
-    let claim = timeout(TIME_TO_SHAKE_HANDS, verifier.verify(&mut stream)).await.ok()?.ok()??;
-    Some((stream, claim))
+    timeout(TIME_TO_SHAKE_HANDS, verifier.verify(stream)).await.ok()?.ok()?
 }
 
 async fn serve_member(
     coordinator: Embedded,
     verifier: Arc<Verifier>,
-    stream: TcpStream,
+    stream: Box<dyn Io>,
     claim: Claim,
 ) {
     tokio::select! {

@@ -157,18 +157,18 @@ impl Dialer {
         true
     }
 
-    async fn connect(&self, host: &str, port: u16) -> io::Result<Result<TcpStream, Denial>> {
-        let mut stream = TcpStream::connect((host, port)).await?;
+    async fn connect(&self, host: &str, port: u16) -> io::Result<Result<Box<dyn Io>, Denial>> {
+        let stream = TcpStream::connect((host, port)).await?;
         stream.set_nodelay(true)?;
         let since = self.other_command_since.get();
         let takes_other_command = since.is_some_and(|at| at.elapsed() >= TIME_TO_FIND_OWN_HOST);
         let claim = Claim { takes_other_command, ..self.claim.clone() };
         // A port that the user chose may be forwarded to another.
         let port = Some(port).filter(|_| self.ports.len() > 1);
-        Ok(self.prover.prove(&mut stream, claim, port).await?.map(|()| stream))
+        self.prover.prove(stream, claim, port).await
     }
 
-    async fn dial_host(&self, address: &Address) -> io::Result<TcpStream> {
+    async fn dial_host(&self, address: &Address) -> io::Result<Box<dyn Io>> {
         self.connect(&address.host, address.port()).await?.map_err(|denial| match denial {
             Denial::WrongKey => {
                 final_after(TIME_TO_FIND_OWN_HOST, &self.wrong_key_since, denial.to_string())
@@ -183,7 +183,7 @@ impl Dialer {
     }
 
     /// Joins another process of this machine that hosts the job already, or else hosts it.
-    async fn dial_here(&self) -> io::Result<TcpStream> {
+    async fn dial_here(&self) -> io::Result<Box<dyn Io>> {
         let typed =
             self.rendezvous.hosts[0].parse::<IpAddr>().ok().filter(|_| self.is_loopback_only);
         let own = typed.unwrap_or(Ipv4Addr::LOCALHOST.into());
@@ -225,11 +225,7 @@ impl Dialer {
 #[async_trait]
 impl Dial for Dialer {
     async fn dial(&self, address: &Address) -> io::Result<Box<dyn Io>> {
-        Ok(Box::new(if self.is_host() {
-            self.dial_here().await
-        } else {
-            self.dial_host(address).await
-        }?))
+        if self.is_host() { self.dial_here().await } else { self.dial_host(address).await }
     }
 }
 

@@ -38,7 +38,7 @@ impl Munge {
     }
 
     /// `unmunge` prints a genuine credential even if it is old or has been opened before. Neither
-    /// matters, since each handshake has challenges of its own.
+    /// matters, since a proof is good only for its own connection.
     async fn decode(&self, credential: &str) -> Option<(String, String)> {
         let decoded = self.output("unmunge", &["--keys=UID"], credential).await?;
         let (header, payload) = decoded.split_once("\n\n")?;
