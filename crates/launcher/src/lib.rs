@@ -14,7 +14,7 @@ use itertools::Itertools;
 pub use identity::{Alone, Flags, Identity, Meeting, Munge, Rendezvous, identify};
 pub use launchers::allocation;
 pub use surroundings::Surroundings;
-pub use torchrun::{Settlement, settle_torchrun, torchrun_head};
+pub use torchrun::{Settlement, settle_torchrun, torchrun_head, torchrun_timeout};
 
 /// Each of these is bad usage or input.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -2,7 +2,10 @@
 //!
 //! An option comes from the command line, or else from its `PET_*` variable.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use railcheck_model::{Env, Plan};
 
@@ -33,6 +36,16 @@ pub struct Settlement {
 /// The host that the user typed for a torchrun that is about to start, if a node is to serve there.
 pub fn torchrun_head(around: &Surroundings) -> Option<&str> {
     Torchrun::find(around).filter(Torchrun::is_hosted_by_a_node)?.host()
+}
+
+/// The longest wait for the other nodes that the user has given torchrun.
+pub fn torchrun_timeout(around: &Surroundings) -> Option<Duration> {
+    let conf = Torchrun::find(around)?.option("rdzv_conf")?;
+    let settings = conf.split(',').filter_map(|setting| setting.split_once('='));
+    let waits = settings
+        .filter(|(name, _)| ["timeout", "join_timeout", "read_timeout"].contains(&name.trim()));
+    let seconds = waits.filter_map(|(_, seconds)| seconds.trim().parse::<u32>().ok()).max()?;
+    Some(Duration::from_secs(seconds.into()))
 }
 
 /// Empty unless the command is a torchrun of several nodes. `plan` holds this node alone.

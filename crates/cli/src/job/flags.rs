@@ -29,9 +29,9 @@ pub(crate) struct JobArgs {
     /// Meet at node 0, which hosts a coordinator for this job [default: the launcher's first node]
     #[arg(long, value_name = "HOST[:PORT]", value_parser = values::rendezvous)]
     pub(super) rendezvous: Option<Address>,
-    /// How long to wait for the other nodes
-    #[arg(long, default_value = "5m", value_name = "TIME", value_parser = values::timeout)]
-    pub(super) timeout: Duration,
+    /// How long to wait for the other nodes [default: 30m, or torchrun's own wait if that is longer]
+    #[arg(long, value_name = "TIME", value_parser = values::timeout)]
+    pub(super) timeout: Option<Duration>,
     /// Say why each port of this node is used or not, and why each variable is set
     #[arg(short, long)]
     pub(super) verbose: bool,

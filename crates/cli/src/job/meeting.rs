@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use railcheck_agent::{Fallback, JoinError, Met, Source, join, join_with_fallback};
-use railcheck_api::protocol::{Joining, NodeVerdict, RouteToHead, new_nonce};
-use railcheck_launcher::{Meeting, torchrun_head};
+use railcheck_api::protocol::{Joining, NodeVerdict, RouteToHead, limits, new_nonce};
+use railcheck_launcher::{Meeting, Surroundings, torchrun_head, torchrun_timeout};
 use railcheck_model::{Evidence, Outcome, ProbeMode};
 use tokio::time::{Instant, timeout};
 
@@ -24,6 +24,17 @@ const SITE: &str = "the coordinator";
 const TIME_BEFORE_FALLBACK: Duration = Duration::from_secs(3);
 /// A large job takes longer to plan.
 const MORE_FOR_EACH_NODE: Duration = Duration::from_millis(1);
+
+/// PyTorch waits this long for its ranks, which is more than either of torchrun's defaults.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// torchrun's own clock would have started later, once it had loaded.
+const MORE_THAN_TORCHRUN: Duration = Duration::from_secs(60);
+
+/// No less than the job would wait for its nodes by itself.
+pub(super) fn usual_timeout(around: &Surroundings) -> Duration {
+    let typed = torchrun_timeout(around).unwrap_or_default();
+    (typed + MORE_THAN_TORCHRUN).clamp(USUAL_TIMEOUT, limits::TIMEOUT)
+}
 
 pub(super) async fn meet(
     job: &Invocation<'_>,
@@ -202,4 +213,24 @@ fn may_be_cut_short(job: &Invocation<'_>, verdict: &NodeVerdict, deadline: Insta
     outcome.policy.probe != ProbeMode::Off
         && outcome.plan.as_ref().is_some_and(|plan| plan.evidence != Evidence::Probed)
         && deadline - Instant::now() < job.timeout() / 2
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_waits_at_least_as_long_as_its_launcher_would() {
+        for (command, minutes) in [
+            ("python train.py", 30),
+            ("torchrun --nnodes=2 --rdzv-conf=join_timeout=60 train.py", 30),
+            ("torchrun --nnodes=2 --rdzv-conf is_host=1,join_timeout=3600 train.py", 61),
+            ("torchrun --nnodes=2 --rdzv_conf=timeout=7200,read_timeout=9 train.py", 121),
+            ("torchrun --nnodes=2 --rdzv-conf=timeout=4000000000 train.py", 24 * 60),
+        ] {
+            let command = command.split(' ').map(Into::into).collect();
+            let around = Surroundings { command, ..Surroundings::default() };
+            assert_eq!(usual_timeout(&around).as_secs(), minutes * 60);
+        }
+    }
 }

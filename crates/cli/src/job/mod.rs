@@ -119,7 +119,7 @@ fn check_variables(outcome: Outcome) -> Result<Outcome, Failure> {
 impl Invocation<'_> {
     fn timeout(&self) -> Duration {
         let most = if self.role.always_starts() { self.args.max_delay } else { Duration::MAX };
-        self.args.timeout.min(most)
+        self.args.timeout.unwrap_or_else(|| meeting::usual_timeout(&self.around)).min(most)
     }
 
     /// Each rank looks for itself, which takes less than waiting for a sibling would.
