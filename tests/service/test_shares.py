@@ -1,9 +1,12 @@
 """One user takes all that a site's coordinator gives, and another is still served."""
 
+import json
+import os
 import sys
 
 import pytest
 
+from harness.etcd import Etcd
 from harness.process import wait_until
 from harness.service import ask, join, one_verdict, serve
 
@@ -16,12 +19,12 @@ time.sleep(100)
 """
 
 
-def start_site(host, nodes, name, wrapper=()):
+def start_site(host, nodes, name, *flags, wrapper=()):
     host.run("railcheck", "certs", nodes, f"--coordinator={name}")
     for user in ["ada", "bob"]:
         host.sh(f"echo {user}-0123456789abcdef > {user}; echo {user} $(cat {user}) >> tokens")
     host.env |= {"RAILCHECK_CA": str(host.folder / "certs/ca.pem"), "RAILCHECK_COORDINATOR": name}
-    return serve(host, *SERVER, "--tokens=tokens", wrapper=wrapper)
+    return serve(host, *SERVER, "--tokens=tokens", *flags, wrapper=wrapper)
 
 
 @pytest.fixture
@@ -48,6 +51,32 @@ def test_one_user_cannot_take_every_connection(box, small):
     wait_until(lambda: sum(it.code == 4 for it in checks) >= 6, "refusals")
     bob_is_served(box)
     wait_until(lambda: any("full share" in it.stderr for it in checks), "the cause")
+
+
+@pytest.mark.parametrize("store", ["disk", "etcd"])
+def test_one_user_cannot_fill_the_store(box, store):
+    box.sh("mkdir state; mount -t tmpfs -o size=8m tmpfs state")
+    flags = []
+    if store == "etcd":
+        flags = [f"--etcd={Etcd(box, 1).urls[0]}", f"--etcd-quota-bytes={8 << 20}"]
+    coordinator = start_site(box, "n0", "127.0.0.1", *flags)
+    bob_is_served(box)
+    bulky = json.loads((box.folder / "n0.json").read_text())
+    bulky["gaps"] = [{"what": "bulk", "why": os.urandom(200_000).hex()}]
+    (box.folder / "n0.json").write_text(json.dumps(bulky))
+
+    # Together they are larger than the store, and a restart forgets none of them.
+    for job in range(24):
+        one_verdict([join(box, job, rank, "--token-file=ada", size=2) for rank in range(2)])
+        if job % 6 == 5 and store == "disk":
+            coordinator.kill()
+            coordinator = serve(box, *SERVER, "--tokens=tokens")
+    kept = [int(entry["job"]) for entry in ask(box, "jobs", "--token-file=ada")["rounds"]]
+    assert 5 <= len(kept) <= 12
+    assert kept == list(range(23, 23 - len(kept), -1))
+    assert ask(box, "show", kept[-1], "--export", "--token-file=ada")[0] == bulky
+    bob_is_served(box)
+    assert len(ask(box, "jobs", "--token-file=bob")["rounds"]) == 2
 
 
 def test_one_user_cannot_take_every_probe_session(hosts, login):

@@ -181,6 +181,11 @@ impl Change {
 
 #[async_trait]
 impl KeyValues for Disk {
+    fn free_bytes(&self, _stored: u64) -> u64 {
+        let disk = rustix::fs::statvfs(&self.0.path);
+        disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     async fn scan(&self, keys: Keys, most: usize) -> Result<Vec<Pair>, StoreError> {
         let shared = self.0.clone();
         let read = move |database: &Database| {

@@ -23,6 +23,7 @@ const PERIOD: Duration = Duration::from_millis(500);
 pub struct Election {
     etcd: Etcd,
     prefix: Vec<u8>,
+    quota_bytes: u64,
     /// This candidate's lease, and when it ends at the earliest.
     lease: Mutex<Option<(LeaseId, Instant)>>,
 }
@@ -34,8 +35,8 @@ struct LeaderStore {
 }
 
 impl Election {
-    pub fn new(etcd: Etcd, prefix: &str) -> Arc<Self> {
-        Arc::new(Self { etcd, prefix: prefix.into(), lease: Mutex::default() })
+    pub fn new(etcd: Etcd, prefix: &str, quota_bytes: u64) -> Arc<Self> {
+        Arc::new(Self { etcd, prefix: prefix.into(), quota_bytes, lease: Mutex::default() })
     }
 
     /// Leads whenever it can. Ends only if the store is not one that this build can use.
@@ -114,7 +115,8 @@ impl Election {
     }
 
     async fn lead(self: &Arc<Self>, lease: LeaseId, service: &Service, retention: Duration) {
-        let journal = Arc::new(Journal(Arc::new(LeaderStore { election: self.clone(), lease })));
+        let journal =
+            Arc::new(Journal::new(Arc::new(LeaderStore { election: self.clone(), lease })));
         service.lead(journal.clone()).await;
         tracing::info!("leading");
         let renewing = async {
@@ -188,6 +190,11 @@ impl LeaderStore {
 impl KeyValues for LeaderStore {
     fn leads(&self) -> bool {
         self.election.expiry(self.lease).is_some()
+    }
+
+    /// etcd also counts its index, and what was removed until it is compacted.
+    fn free_bytes(&self, stored: u64) -> u64 {
+        self.election.quota_bytes.saturating_sub(stored * 2)
     }
 
     async fn scan(&self, keys: Keys, most: usize) -> Result<Vec<Pair>, StoreError> {

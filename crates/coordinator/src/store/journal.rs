@@ -7,13 +7,18 @@
 //! | `v` stamp, piece | its outcome and members |
 //! | `i` stamp, piece | its inventories |
 //! | `p` stamp, piece | its probes' results, if it probed |
+//! | `u` principal, stamp inverted | its size, for its user's [share](super::share) |
 //! | `n` node | what was last known of it |
 //!
 //! A stamp is the time and a random number. Times and round numbers are inverted, so the newest
 //! comes first. A round exists once its `r` key does, and the pieces of a commit that failed
 //! expire with their stamp.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use itertools::Itertools;
 use railcheck_api::{
@@ -22,7 +27,10 @@ use railcheck_api::{
 };
 use railcheck_model::{Inventory, Text};
 
-use super::{KnownNode, Store, StoreError, encoding};
+use super::{
+    KnownNode, Store, StoreError, encoding,
+    share::{Usage, usage_key},
+};
 use crate::{Inputs, JobKey, Record, record::since_epoch};
 
 /// Of the layout above and of the values in [`encoding`].
@@ -42,6 +50,9 @@ pub trait KeyValues: Send + Sync + 'static {
         true
     }
 
+    /// How much more would fit, beside rounds of `stored` bytes.
+    fn free_bytes(&self, stored: u64) -> u64;
+
     /// The first `most` pairs, in the order of their keys.
     async fn scan(&self, keys: Keys, most: usize) -> Result<Vec<Pair>, StoreError>;
 
@@ -54,7 +65,7 @@ pub trait KeyValues: Send + Sync + 'static {
     async fn remove(&self, ranges: Vec<Keys>) -> Result<(), StoreError>;
 }
 
-pub struct Journal<K>(pub Arc<K>);
+pub struct Journal<K>(pub(super) Arc<K>, pub(super) Mutex<Usage>);
 
 pub(super) fn format_mark() -> String {
     format!("railcheck store {FORMAT}\n")
@@ -76,7 +87,7 @@ fn inverted(number: u64) -> [u8; 8] {
     (!number).to_be_bytes()
 }
 
-fn starting_with(prefix: Vec<u8>) -> Keys {
+pub(super) fn starting_with(prefix: Vec<u8>) -> Keys {
     // Longer than any stamp, and no text holds this byte.
     prefix.clone()..[prefix, vec![0xff; 32]].concat()
 }
@@ -90,7 +101,7 @@ fn rounds_prefix(job: &str, principal: &str, kind: RoundKind) -> Vec<u8> {
     [&job_prefix(job), principal.as_bytes(), kind].concat()
 }
 
-fn round_key(key: &JobKey, round: u64) -> Vec<u8> {
+pub(super) fn round_key(key: &JobKey, round: u64) -> Vec<u8> {
     [rounds_prefix(&key.job, &key.principal, key.kind), inverted(round).into()].concat()
 }
 
@@ -98,7 +109,7 @@ fn node_key(node: &str) -> Vec<u8> {
     [b"n", node.as_bytes(), b"\0"].concat()
 }
 
-fn stamped(part: u8, stamp: &[u8]) -> Vec<u8> {
+pub(super) fn stamped(part: u8, stamp: &[u8]) -> Vec<u8> {
     [&[part], stamp].concat()
 }
 
@@ -108,7 +119,7 @@ fn pieces(part: u8, stamp: &[u8], bytes: &[u8]) -> Vec<Pair> {
     packed.chunks(PIECE_BYTES).zip(0..).map(|(piece, index)| (key(index), piece.into())).collect()
 }
 
-fn damaged(cause: impl std::fmt::Display) -> StoreError {
+pub(super) fn damaged(cause: impl std::fmt::Display) -> StoreError {
     StoreError::Broken(format!("a stored round is damaged: {cause}"))
 }
 
@@ -119,8 +130,12 @@ async fn off_thread<T: Send + 'static>(
 }
 
 impl<K: KeyValues> Journal<K> {
+    pub fn new(pairs: Arc<K>) -> Self {
+        Self(pairs, Mutex::default())
+    }
+
     /// Gives each pair to `visit` until that returns false.
-    async fn walk(
+    pub(super) async fn walk(
         &self,
         mut keys: Keys,
         page: usize,
@@ -139,7 +154,7 @@ impl<K: KeyValues> Journal<K> {
         }
     }
 
-    async fn values(&self, keys: Keys) -> Result<Vec<Vec<u8>>, StoreError> {
+    pub(super) async fn values(&self, keys: Keys) -> Result<Vec<Vec<u8>>, StoreError> {
         let mut values = Vec::new();
         let collect = |(_, value)| {
             values.push(value);
@@ -184,6 +199,9 @@ impl<K: KeyValues> Journal<K> {
                 }
                 Err(error) => tracing::warn!("cannot remove old rounds: {error}"),
             }
+            if let Err(error) = self.count_usage().await {
+                tracing::warn!("cannot count each user's share of the history: {error}");
+            }
             tokio::time::sleep(retention.min(Duration::from_secs(600))).await;
         }
     }
@@ -197,8 +215,9 @@ impl<K: KeyValues> Journal<K> {
             for (key, value) in self.0.scan(older(b's'), PAGE).await? {
                 let RoundSummary { principal, job, kind, round, .. } =
                     RoundSummary::from_protobuf(&value).map_err(damaged)?;
+                let usage = usage_key(&principal, &key[1..]);
                 let round = round_key(&JobKey { principal, job, kind }, round);
-                expired.extend([starting_with(key), starting_with(round)]);
+                expired.extend([key, round, usage].map(starting_with));
                 count += 1;
             }
             if expired.is_empty() {
@@ -223,6 +242,7 @@ impl<K: KeyValues> Store for Journal<K> {
         let random = getrandom::u64().map_err(|error| StoreError::Broken(error.to_string()))?;
         let stamp = [inverted(record.decided_at.as_millis() as u64), random.to_be_bytes()].concat();
         let claim = (round_key(&record.key, record.round), stamp.clone());
+        let usage = usage_key(&record.key.principal, &stamp);
         let summary = (stamped(b's', &stamp), record.summary().to_protobuf());
         let verdict = encoding::write_verdict(&record.outcome, &record.members);
         let Inputs { inventories, probes } = inputs.clone();
@@ -232,7 +252,14 @@ impl<K: KeyValues> Store for Journal<K> {
             all.extend(probes.iter().flat_map(|log| pieces(b'p', &stamp, &log.to_protobuf())));
             Ok(all)
         });
-        self.0.insert(packing.await?, claim, summary).await
+        let mut pairs = packing.await?;
+        let all = pairs.iter().chain([&claim, &summary]);
+        let bytes = all.map(|(key, value)| (key.len() + value.len()) as u64).sum::<u64>();
+        // As the last, it is written together with the claim.
+        pairs.push((usage.clone(), bytes.to_be_bytes().into()));
+        self.0.insert(pairs, claim, summary).await?;
+        self.keep_to_share(&record.key.principal, usage, bytes).await;
+        Ok(())
     }
 
     async fn rounds(

@@ -7,6 +7,7 @@ mod etcd;
 mod integrity;
 mod journal;
 mod memory;
+mod share;
 #[cfg(test)]
 mod tests;
 

@@ -9,7 +9,7 @@ use super::{journal::KeyValues, *};
 const NONE: &Inputs = &Inputs { inventories: Vec::new(), probes: None };
 
 fn open(folder: &Path) -> anyhow::Result<Journal<Disk>> {
-    Disk::open(folder).map(|disk| Journal(disk.into()))
+    Disk::open(folder).map(|disk| Journal::new(disk.into()))
 }
 
 fn record(principal: &str, job: &str, round: u64, at_seconds: u64) -> Record {
@@ -90,7 +90,7 @@ async fn commits_made_together_get_their_own_answers_and_expire_without_a_trace(
 
     store.expire(Duration::from_secs(99)).await.unwrap();
     assert_eq!(listed(&store, None, None).await, ["ada j 100"]);
-    assert_eq!(store.0.scan(vec![0]..vec![0xff], 99).await.unwrap().len(), 5);
+    assert_eq!(store.0.scan(vec![0]..vec![0xff], 99).await.unwrap().len(), 6);
 }
 
 #[tokio::test]

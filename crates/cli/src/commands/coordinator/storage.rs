@@ -34,6 +34,9 @@ pub(super) struct StorageArgs {
     /// The start of railcheck's keys in etcd
     #[arg(long, default_value = "/railcheck/", value_name = "PREFIX")]
     etcd_prefix: String,
+    /// etcd's own --quota-backend-bytes, of which one user's verdicts get at most a third
+    #[arg(long, default_value_t = 2 << 30, value_name = "N")]
+    etcd_quota_bytes: u64,
     /// The certificate of the CA that vouches for etcd. Turns on TLS
     #[arg(long, value_name = "FILE")]
     etcd_ca: Option<PathBuf>,
@@ -75,7 +78,7 @@ impl StorageArgs {
             };
             let addresses = self.etcd_addresses(insecure).map_err(Failure::bad_input)?;
             let etcd = Etcd(Client::new(addresses, dial, Pace::STORE));
-            Place::Etcd(Election::new(etcd, &self.etcd_prefix))
+            Place::Etcd(Election::new(etcd, &self.etcd_prefix, self.etcd_quota_bytes))
         };
         Ok(Storage { place, retention: self.retention })
     }
@@ -114,7 +117,7 @@ impl Storage {
     pub(super) async fn serve(&self, service: &Service) -> Failure {
         match &self.place {
             Place::Disk(disk) => {
-                let journal = Arc::new(Journal(disk.clone()));
+                let journal = Arc::new(Journal::new(disk.clone()));
                 service.lead(journal.clone()).await;
                 match journal.keep_for(self.retention).await {}
             }
