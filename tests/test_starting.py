@@ -126,3 +126,30 @@ def test_as_pid_1_it_obeys_sigterm_while_it_waits(hosts):
     with open(f"/proc/{container.pid}/task/{container.pid}/children") as children:
         os.kill(int(children.read()), signal.SIGTERM)
     container.expect(128 + signal.SIGTERM, timeout=SOON)
+
+
+@pytest.mark.parametrize("disposition", ["--ignore-signal=PIPE", "--default-signal=PIPE"])
+def test_the_command_keeps_its_launchers_sigpipe(hosts, disposition):
+    show = ["grep", "^SigIgn", "/proc/self/status"]
+    runs = expect_all(
+        host.start("env", disposition, *wrapped(hosts, host), *show) for host in hosts
+    )
+    assert {run.stdout for run in runs} == {hosts[0].run("env", disposition, *show)}
+
+
+@pytest.mark.parametrize(
+    ("first", "others", "code"),
+    [
+        ({"NCCL_ALGO": "Ring"}, {"NCCL_ALGO": "RING"}, 0),
+        ({"NCCL_BUFFSIZE": "4194304", "NCCL_PXN_DISABLE": "0"}, {}, 0),
+        ({"NCCL_ALGO": "Ring"}, {"NCCL_ALGO": "Tree"}, 3),
+    ],
+)
+def test_settings_differ_only_if_nccl_reads_them_differently(hosts, first, others, code):
+    expect_all(
+        (
+            host.start(*wrapped(hosts, host, "--deny=settings-differ"), "true", env=env)
+            for host, env in zip(hosts, [first, others, others], strict=True)
+        ),
+        code,
+    )

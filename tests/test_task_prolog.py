@@ -134,6 +134,20 @@ def test_the_nodes_meet_by_themselves_if_any_cannot_reach_the_coordinator(patien
     assert plan_and_note() == (PLANNED, 1)
 
 
+def test_a_coordinator_with_a_full_disk_stops_nothing(patient, login):
+    login.sh("mkdir state; mount -t tmpfs -o size=4m tmpfs state")
+    start_coordinator(login)
+    login.start("sh", "-c", "cat /dev/zero > state/ballast").expect(1)
+    # The file has some room of its own, which lasts for a few rounds.
+    for _ in range(200):
+        output = patient.srun(*SHOW, env=client_env(login)).expect(0, timeout=SOON).stdout
+        assert taken(output) == PLANNED
+        if "so the nodes met" in output:
+            break
+    assert "No space left on device" in output
+    assert taken(patient.srun(*SHOW, env=client_env(login) | ENFORCE).expect(0).stdout) == PLANNED
+
+
 @pytest.mark.parametrize("mode", [{}, ENFORCE])
 def test_a_step_that_can_meet_nowhere_starts(slurm, login, hosts, mode):
     hosts[0].firewall(BLOCK_RENDEZVOUS)

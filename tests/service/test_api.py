@@ -1,5 +1,6 @@
 """The API as another gRPC implementation sees it, generated from the .proto alone."""
 
+import asyncio
 import importlib
 import itertools
 import queue
@@ -111,19 +112,54 @@ def test_health_and_reflection(channel):
         assert SERVICE in services and b"CheckRequest" in descriptor
 
 
-def test_a_user_cannot_publish_and_a_node_speaks_only_for_itself(api, start, tmp_path):
-    pb, stubs = api
+def serve_with_tls(start, tmp_path):
     start("certs", "n0", "--coordinator=127.0.0.1", f"--out={tmp_path}").expect(0)
-    (tmp_path / "tokens").write_text("ada 0123456789abcdef")
+    (tmp_path / "tokens").write_text("ada 0123456789abcdef\nbob fedcba9876543210")
     files = {
         "ca": "ca.pem",
         "cert": "coordinator.pem",
         "key": "coordinator.key",
         "tokens": "tokens",
     }
-    address = serve(
-        start, tmp_path, *(f"--{flag}={tmp_path / name}" for flag, name in files.items())
-    )
+    return serve(start, tmp_path, *(f"--{flag}={tmp_path / name}" for flag, name in files.items()))
+
+
+def test_one_user_cannot_take_every_place_for_a_waiting_job(api, start, tmp_path):
+    pb, stubs = api
+    address = serve_with_tls(start, tmp_path)
+    tls = grpc.ssl_channel_credentials((tmp_path / "ca.pem").read_bytes())
+    calls = []
+
+    async def wait_on_one_connection(token, jobs):
+        """What each of these jobs is told first."""
+        own_connection = [("grpc.use_local_subchannel_pool", 1)]
+        stub = stubs.CoordinatorStub(grpc.aio.secure_channel(address, tls, own_connection))
+        metadata = [("authorization", f"Bearer {token}")]
+        new = [stub.Join(joining(pb, 0, job=str(job)), metadata=metadata) for job in jobs]
+        calls.extend(new)
+        answers = await asyncio.gather(*(call.read() for call in new), return_exceptions=True)
+        return [
+            answer.details() if isinstance(answer, Exception) else "seated" for answer in answers
+        ]
+
+    async def ada_then_bob():
+        told = []
+        for first in range(0, 16_384, 256):
+            told += await wait_on_one_connection("0123456789abcdef", range(first, first + 256))
+        bobs = await wait_on_one_connection("fedcba9876543210", [0])
+        for call in calls:
+            call.cancel()
+        return told, bobs
+
+    adas, bobs = asyncio.run(asyncio.wait_for(ada_then_bob(), 240))
+    assert bobs == ["seated"]
+    assert adas.count("seated") == 16_384 * 7 // 8
+    assert "your full share" in adas[-1]
+
+
+def test_a_user_cannot_publish_and_a_node_speaks_only_for_itself(api, start, tmp_path):
+    pb, stubs = api
+    address = serve_with_tls(start, tmp_path)
 
     def connect(*names):
         credentials = grpc.ssl_channel_credentials(*((tmp_path / it).read_bytes() for it in names))
