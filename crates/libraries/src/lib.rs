@@ -58,7 +58,7 @@ pub fn requests(library: Library, environment: Environment<'_>) -> Requests<'_> 
     }
 }
 
-/// Whether discovery found the library. It never looks for Gloo or the inference servers.
+/// Whether discovery found the library. It never looks for Gloo.
 pub fn is_found(library: Library, context: &Context) -> bool {
     match library {
         Library::Nccl => context.nccl.is_some(),
@@ -68,7 +68,9 @@ pub fn is_found(library: Library, context: &Context) -> bool {
         Library::Libfabric => context.libfabric.is_some(),
         Library::Nvshmem => context.nvshmem.is_some(),
         Library::Byteps => context.byteps.is_some(),
-        Library::Gloo | Library::Vllm | Library::Sglang => false,
+        Library::Vllm => context.vllm.is_some(),
+        Library::Sglang => context.sglang.is_some(),
+        Library::Gloo => false,
     }
 }
 

@@ -38,6 +38,10 @@ pub struct Context {
     pub nvshmem: Option<Release>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub byteps: Option<Byteps>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vllm: Option<Release>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sglang: Option<Release>,
 }
 
 impl Context {

@@ -171,6 +171,8 @@ fn libraries(context: &Context) -> Vec<Row> {
         }),
         nvshmem.as_ref().map(|nvshmem| known(Library::Nvshmem, nvshmem.version, String::new())),
         byteps.as_ref().map(|byteps| known(Library::Byteps, None, built(byteps.rdma, "RDMA"))),
+        context.vllm.as_ref().map(|_| known(Library::Vllm, None, String::new())),
+        context.sglang.as_ref().map(|_| known(Library::Sglang, None, String::new())),
     ];
     rows.into_iter().flatten().collect()
 }

@@ -41,7 +41,7 @@ same_fields!(Gap as pb::Gap { what, why });
 
 same_fields!(Context as pb::Context {
     env, memlock_bytes, hostname_addresses, peer_memory, nvlink_domain,
-    nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps,
+    nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps, vllm, sglang,
 });
 empty_if_absent!(Context);
 same_fields!(Nccl as pb::Nccl { version, path, rccl, plugin, conf, topology });

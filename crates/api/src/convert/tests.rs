@@ -29,7 +29,7 @@ const INVENTORY: &str = r#"{"format": 1, "node": "n1",
     "ucx": {"version": "1.18.0", "path": "/u", "verbs": true, "transports": ["tcp"], "conf": {"C": "d"}},
     "openmpi": {"version": "5.0.1", "components": ["pml/ucx"], "conf": {"E": "f"}},
     "intelmpi": {}, "libfabric": {"version": "1.22.0", "providers": ["verbs"]},
-    "nvshmem": {"version": "3.1.0"}, "byteps": {"rdma": false}}}"#;
+    "nvshmem": {"version": "3.1.0"}, "byteps": {"rdma": false}, "vllm": {}, "sglang": {}}}"#;
 
 const OUTCOME: &str = r#"{"format": 1, "verdict": "agreed", "version": "9", "job": "j", "round": 2,
   "node_count": 3, "policy": {"transport": "roce", "min_rails": 2, "libs": ["ucx"],

@@ -89,9 +89,11 @@ pub(super) fn fingerprint(shape: &Shape<'_>, address_use: &AddressUse) -> Option
         libfabric,
         nvshmem,
         byteps,
+        vllm,
+        sglang,
     } = &node.context;
     (env, memlock_bytes, peer_memory, nvlink_domain).hash(bytes);
-    (nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps).hash(bytes);
+    (nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps, vllm, sglang).hash(bytes);
     hostname_addresses.as_ref().map(Vec::len).hash(bytes);
     for address in hostname_addresses.iter().flatten() {
         let mut own = node.interfaces.iter().flat_map(|interface| &interface.addresses);
