@@ -7,6 +7,7 @@ import pytest
 
 from harness.cluster import Cluster
 from harness.process import Process
+from harness.sshd import Ssh
 from harness.workloads import ROOT
 
 
@@ -56,3 +57,17 @@ def login(cluster, hosts):
     login = cluster.add_host("login")
     login.attach(cluster.networks["lan"], "eth0", "10.1.0.100/24")
     return login
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    """Spares each test of ssh the copying of railcheck."""
+    cache = tmp_path_factory.mktemp("cache")
+    yield cache
+    shutil.rmtree(cache)
+
+
+@pytest.fixture
+def ssh(cluster, shared_cache):
+    """Makes hosts into clients and servers of ssh."""
+    return Ssh(cluster, shared_cache)

@@ -101,7 +101,7 @@ fn config_path(matches: &ArgMatches) -> Option<PathBuf> {
 /// These destroy something. A site names its coordinator for everyone, which `certs` would take for
 /// an order to replace the coordinator's certificate.
 fn is_only_typed(command: &str, flag: &str) -> bool {
-    matches!((command, flag), ("certs", "coordinator") | ("nodes", "forget"))
+    matches!((command, flag), ("certs", "coordinator") | ("check", "export") | ("nodes", "forget"))
 }
 
 fn variable(flag: &str) -> String {

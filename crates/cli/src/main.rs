@@ -14,6 +14,7 @@ mod policy;
 mod query;
 mod runtime;
 mod signals;
+mod ssh;
 mod values;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -43,7 +44,9 @@ enum Command {
     Run(commands::run::Args),
     /// Agree with the job's other nodes, then print the plan's variables
     Env(commands::env::Args),
-    /// Give the verdict for nodes that run agents
+    /// Reach hosts by ssh, agree on their networks, then run COMMAND on each
+    Launch(commands::launch::Args),
+    /// Give the verdict for nodes that run agents, or for hosts that ssh reaches
     Check(commands::check::Args),
     /// Give the verdict for saved inventories, without opening a socket
     Plan(commands::plan::Args),
@@ -73,7 +76,8 @@ enum Command {
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let result = job::host::take_over().unwrap_or_else(|| match config::parse::<Cli>() {
+    let own_part = job::host::take_over().or_else(ssh::remote::take_over);
+    let result = own_part.unwrap_or_else(|| match config::parse::<Cli>() {
         Ok(cli) => dispatch(cli.command),
         Err(malformed) => commands::run::despite(malformed, config::unchecked::<Cli>()),
     });
@@ -87,6 +91,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Run(args) => commands::run::main(args),
         Command::Env(args) => commands::env::main(args),
+        Command::Launch(args) => commands::launch::main(args),
         Command::Check(args) => commands::check::main(args),
         Command::Plan(args) => commands::plan::main(args),
         Command::Inventory(args) => commands::inventory::main(args),

@@ -52,6 +52,15 @@ pub(crate) fn print_verdict<I: AsRef<[Inventory]>>(
     Ok(outcome.verdict.into())
 }
 
+/// On stderr, where stdout holds something else.
+pub(crate) fn tell_verdict(outcome: &Outcome, verbose: bool) {
+    tell(&match railcheck_report::is_all_well(outcome) {
+        _ if verbose => railcheck_report::report_with_reasons(outcome),
+        true => railcheck_report::one_line(outcome),
+        false => railcheck_report::report(outcome),
+    });
+}
+
 /// Prints the result of a call, which includes the lack of a verdict.
 pub(crate) fn print_json_result(result: Result<Outcome, Failure>) -> Result<Exit, Failure> {
     match result {

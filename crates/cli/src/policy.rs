@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use railcheck_model::{Code, Deny, Library, Policy, ProbeMode, Selector, TransportPolicy, Version};
+use serde::{Deserialize, Serialize};
 
 use crate::{exit::Failure, values};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct PolicyArgs {
     /// auto, any (always fall back), or a demand: rdma, infiniband, roce or tcp
@@ -41,7 +42,7 @@ pub(crate) struct PolicyArgs {
 }
 
 /// For commands that can probe.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args, Serialize, Deserialize)]
 pub(crate) struct LivePolicyArgs {
     #[command(flatten)]
     pub(crate) choices: PolicyArgs,

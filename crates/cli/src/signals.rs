@@ -32,7 +32,7 @@ extern "C" fn note_ignored() {
     }
 }
 
-fn was_ignored(signal: c_int) -> bool {
+pub(crate) fn was_ignored(signal: c_int) -> bool {
     IGNORED.load(Ordering::Relaxed) & 1 << signal != 0
 }
 
@@ -61,4 +61,20 @@ pub(crate) fn restore_for(command: &mut Command) {
     };
     // SAFETY: the closure neither allocates nor locks.
     unsafe { command.pre_exec(ignore_again) };
+}
+
+/// Keeps Ctrl-C from a child such as ssh, which must outlast it, and has the kernel end that child
+/// when this thread ends. A child that `needs_terminal` stays in this session.
+pub(crate) fn end_with_this_process(command: &mut Command, needs_terminal: bool) {
+    let prepare = move || {
+        if needs_terminal {
+            // SAFETY: to ignore a signal installs no code.
+            unsafe { libc::signal(SIGINT, SIG_IGN) };
+        } else {
+            rustix::process::setsid()?;
+        }
+        Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?)
+    };
+    // SAFETY: the closure neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
 }

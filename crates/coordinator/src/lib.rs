@@ -34,6 +34,7 @@ pub use overview::serve_pages;
 use railcheck_api::Status;
 use railcheck_model::{Text, hostlist};
 pub use record::{Inputs, JobKey, Record};
+pub use refusal::refuse_unreached;
 pub use replay::Replay;
 pub use service::Service;
 

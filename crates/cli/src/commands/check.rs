@@ -1,11 +1,19 @@
 //! `railcheck check`
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use anyhow::Context;
-use railcheck_api::protocol::{Check, new_nonce};
+use anyhow::{Context, anyhow};
+use railcheck_api::protocol::{CHECK_TIMEOUT, Check, JOIN_TIMEOUT, new_nonce};
 use railcheck_launcher::Surroundings;
-use railcheck_model::{Code, Outcome, Plan, Text, hostlist, validate_node_name, variables};
+use railcheck_model::{
+    Code, Inventory, Outcome, Plan, Text, hostlist, validate_node_name, variables,
+};
 
 use crate::{
     assignments::{self, Syntax},
@@ -13,7 +21,9 @@ use crate::{
     exit::{Exit, Failure},
     output::{self, VerdictArgs},
     policy::LivePolicyArgs,
-    runtime, values,
+    runtime,
+    ssh::{self, HostfileArgs, Request, SshArgs, Workplace},
+    values,
 };
 
 #[derive(clap::Args)]
@@ -24,14 +34,27 @@ pub(crate) struct Args {
     /// Store the verdict under this job id
     #[arg(long, value_name = "ID", value_parser = values::job_id)]
     job: Option<Text>,
-    /// How long to wait for the verdict
-    #[arg(long, default_value = "10s", value_name = "TIME", value_parser = values::timeout)]
-    timeout: Duration,
+    /// How long to wait for the verdict [default: 10s, or 5m over ssh]
+    #[arg(long, value_name = "TIME", value_parser = values::timeout)]
+    timeout: Option<Duration>,
     #[command(flatten)]
     output: VerdictArgs,
     /// Print only this, for a script, and send the report to stderr
     #[arg(long, value_name = "WHAT", ignore_case = true)]
     print: Option<Extract>,
+    /// Reach the nodes by ssh. They need no agent, and nothing installed
+    #[arg(long, help_heading = "Over ssh")]
+    ssh: bool,
+    /// Save the inventories and probes, for `railcheck plan` [default: to stdout]
+    #[arg(long, value_name = "FILE", help_heading = "Over ssh")]
+    export: Option<Option<PathBuf>>,
+    /// Look for the libraries that this command would load. It is not run
+    #[arg(last = true, value_name = "COMMAND", help_heading = "Over ssh")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    hostfile: HostfileArgs,
+    #[command(flatten)]
+    ssh_options: SshArgs,
     #[command(flatten)]
     connection: ConnectionArgs,
     #[command(flatten)]
@@ -49,12 +72,19 @@ enum Extract {
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    if args.ssh || args.hostfile.hostfile.is_some() {
+        return by_ssh(&args);
+    }
+    if args.export.is_some() || !args.command.is_empty() {
+        let cause = anyhow!("--export and a COMMAND need --ssh; for agents, see `show --export`");
+        return Err(Failure::bad_input(cause));
+    }
     let check = Check {
         nodes: host_list(&args.nodes).map_err(Failure::bad_input)?,
         policy: args.policy.choices.policy()?,
-        job: args.job,
+        job: args.job.clone(),
         nonce: Some(new_nonce()?),
-        timeout: args.timeout,
+        timeout: args.timeout.unwrap_or(CHECK_TIMEOUT),
         probe_timeout: args.policy.probe_timeout,
     };
     let client = args.connection.user_client(&args.token)?;
@@ -68,15 +98,53 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let result = runtime::block_on(async {
         client.check(&check).await.map_err(|error| Failure::of_call("the coordinator", error))
     });
+    print(&args, result, inventories)
+}
+
+fn by_ssh(args: &Args) -> Result<Exit, Failure> {
+    if args.export == Some(None) && args.print.is_some() {
+        let cause = anyhow!("--print takes stdout, so give --export a file");
+        return Err(Failure::bad_input(cause));
+    }
+    let request = Request {
+        hosts: &args.hostfile.hosts(&args.nodes, "railcheck check --ssh n1,n2")?,
+        ssh: &args.ssh_options,
+        command: &args.command,
+        workplace: Workplace::of_this_process(),
+        policy: &args.policy,
+        timeout: args.timeout.unwrap_or(JOIN_TIMEOUT),
+    };
+    let round = match runtime::block_on(ssh::check(&request)) {
+        Ok(round) => round,
+        Err(failure) => return print(args, Err(failure), || Ok([])),
+    };
+    let exported = || super::show::exported(round.clone());
+    match &args.export {
+        None => {}
+        Some(Some(file)) if file != Path::new("-") => {
+            let json = serde_json::to_string_pretty(&exported())? + "\n";
+            let written = fs::write(file, json).with_context(|| file.display().to_string());
+            written.map_err(Failure::bad_input)?;
+        }
+        Some(_) => {
+            output::tell_verdict(&round.outcome, args.output.verbose);
+            output::print_json(&exported())?;
+            return Ok(round.outcome.verdict.into());
+        }
+    }
+    print(args, Ok(round.outcome), || Ok(round.inventories))
+}
+
+fn print<I: AsRef<[Inventory]>>(
+    args: &Args,
+    result: Result<Outcome, Failure>,
+    inventories: impl FnOnce() -> Result<I, Failure>,
+) -> Result<Exit, Failure> {
     let Some(extract) = args.print else {
         return output::print_verdict(result, &args.output, inventories);
     };
     let outcome = result?;
-    output::tell(&match railcheck_report::is_all_well(&outcome) {
-        _ if args.output.verbose => railcheck_report::report_with_reasons(&outcome),
-        true => railcheck_report::one_line(&outcome),
-        false => railcheck_report::report(&outcome),
-    });
+    output::tell_verdict(&outcome, args.output.verbose);
     output::print(&extract.of(&outcome).map_err(Failure::no_verdict)?)?;
     Ok(outcome.verdict.into())
 }

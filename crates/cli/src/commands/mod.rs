@@ -8,6 +8,7 @@ pub(crate) mod env;
 pub(crate) mod explain;
 pub(crate) mod inventory;
 pub(crate) mod jobs;
+pub(crate) mod launch;
 pub(crate) mod manuals;
 pub(crate) mod nodes;
 pub(crate) mod plan;

@@ -71,7 +71,7 @@ fn after_report_only() -> Option<Vec<OsString>> {
 }
 
 /// Returns only if the command cannot be run.
-fn exec(words: &[OsString], plan: Option<&NodePlan>) -> Failure {
+pub(crate) fn exec(words: &[OsString], plan: Option<&NodePlan>) -> Failure {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     if let Some(plan) = plan {

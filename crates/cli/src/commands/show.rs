@@ -50,7 +50,7 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
 }
 
 #[derive(Serialize)]
-struct Exported {
+pub(super) struct Exported {
     #[serde(flatten)]
     inventory: Inventory,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,7 +58,7 @@ struct Exported {
 }
 
 /// The first inventory carries the rest, so that the export is still an array of inventories.
-fn exported(PastRound { outcome, inventories, probes }: PastRound) -> Vec<Exported> {
+pub(super) fn exported(PastRound { outcome, inventories, probes }: PastRound) -> Vec<Exported> {
     let mut replay =
         Some(Replay::of(outcome, probes)).filter(|replay| *replay != Replay::default());
     inventories.into_iter().map(|inventory| Exported { inventory, replay: replay.take() }).collect()

@@ -46,6 +46,9 @@ pub(crate) struct JobArgs {
     pub(super) token: TokenArgs,
     #[command(flatten)]
     pub(super) policy: LivePolicyArgs,
+    /// Present on a host that `launch` or `check --ssh` has reached.
+    #[arg(skip)]
+    pub(super) launcher: Option<std::sync::Arc<super::launched::Launcher>>,
 }
 
 impl JobArgs {

@@ -116,21 +116,35 @@ async fn meet_through(
         let is_host = is_embedded && dialer.is_some_and(|dialer| dialer.is_host());
         receipt.acknowledge(is_host || verdict.outcome.plan.is_none()).await;
     }
-    let head = verdict.outcome.plan.as_ref().and_then(|plan| plan.head.as_ref());
-    let is_reached = |route: &RouteToHead| {
-        is_embedded && meets_at_head || head.is_some_and(|head| head.address == route.head)
-    };
-    let typed_head = match route().await {
+    let facts = local_facts(&source, &verdict.outcome, route().await, is_embedded && meets_at_head);
+    Ok((verdict.outcome, facts))
+}
+
+/// `route` is to the host that the user typed for torchrun.
+pub(super) fn local_facts(
+    source: &Source,
+    outcome: &Outcome,
+    route: Option<RouteToHead>,
+    has_met_there: bool,
+) -> LocalFacts {
+    let head = outcome.plan.as_ref().and_then(|plan| plan.head.as_ref());
+    let is_reached =
+        |route: &RouteToHead| has_met_there || head.is_some_and(|head| head.address == route.head);
+    let typed_head = match route {
         Some(route) if route.source.is_loopback() => TypedHead::Loopback,
         Some(route) if is_reached(&route) => TypedHead::ReachedFrom(route.source),
         _ => TypedHead::NotReached,
     };
     let inventory = source.latest().inventory;
     let in_nccl_conf = inventory.context.nccl.iter().flat_map(|nccl| nccl.conf.keys());
-    Ok((verdict.outcome, LocalFacts { typed_head, in_nccl_conf: in_nccl_conf.cloned().collect() }))
+    LocalFacts { typed_head, in_nccl_conf: in_nccl_conf.cloned().collect() }
 }
 
-fn joining(job: &Invocation<'_>, source: &Source, deadline: Instant) -> Result<Joining, Failure> {
+pub(super) fn joining(
+    job: &Invocation<'_>,
+    source: &Source,
+    deadline: Instant,
+) -> Result<Joining, Failure> {
     let identity = &job.identity;
     Ok(Joining {
         node_count: identity.node_count,

@@ -2,11 +2,12 @@
 
 mod adapt;
 mod flags;
+pub(crate) mod launched;
 mod meeting;
-mod progress;
+pub(crate) mod progress;
 mod prolog;
 mod rendezvous;
-mod this_node;
+pub(crate) mod this_node;
 
 use std::{ffi::OsString, time::Duration};
 
@@ -92,6 +93,9 @@ pub(crate) fn agree(
     let job = Invocation { args, around, identity, scope, role, report };
     let progress = Progress::new();
     let (outcome, facts) = runtime::block_on(progress.during(async {
+        if let Some(launcher) = &args.launcher {
+            return launched::meet(&job, launcher).await;
+        }
         match job.identity.meeting {
             Meeting::Alone(why) => Ok((job.alone(why).await?, LocalFacts::default())),
             _ if job.identity.local_rank > 0 => job.as_sibling(&progress).await,

@@ -20,7 +20,7 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 /// Keeps a long line from wrapping, which would leave its start behind.
 const WRAP: [&str; 2] = ["\x1b[?7l", "\x1b[?7h"];
 
-pub(super) struct Progress {
+pub(crate) struct Progress {
     is_terminal: bool,
     state: RefCell<State>,
 }
@@ -43,11 +43,11 @@ enum Detail {
 }
 
 impl Progress {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { is_terminal: io::stderr().is_terminal(), state: RefCell::default() }
     }
 
-    pub(super) fn wait_for(&self, what: &str) {
+    pub(crate) fn wait_for(&self, what: &str) {
         if self.state.borrow().step.as_ref().is_none_or(|(current, _)| current != what) {
             self.end();
             self.state.borrow_mut().step = Some((what.into(), Instant::now()));
@@ -55,7 +55,7 @@ impl Progress {
     }
 
     /// Says no more, and leaves the terminal's line free.
-    pub(super) fn end(&self) {
+    pub(crate) fn end(&self) {
         self.clear();
         let mut state = self.state.borrow_mut();
         (state.step, state.detail) = (None, None);
@@ -65,7 +65,7 @@ impl Progress {
         self.state.borrow().last_trouble.clone()
     }
 
-    pub(super) fn tell(&self, event: Event) {
+    pub(crate) fn tell(&self, event: Event) {
         let detail = match event {
             Event::Accepted { note: Some(note), .. } => {
                 self.clear();
@@ -86,7 +86,7 @@ impl Progress {
         self.state.borrow_mut().detail = Some(detail);
     }
 
-    pub(super) async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn during<T>(&self, work: impl Future<Output = T>) -> T {
         let result = tokio::select! {
             biased;
             result = work => result,

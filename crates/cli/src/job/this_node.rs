@@ -14,19 +14,19 @@ use tokio::{net::lookup_host, time::timeout};
 const TIME_TO_RESOLVE: Duration = Duration::from_secs(5);
 
 /// By name, since one user's number may differ from host to host.
-pub(super) fn user() -> String {
+pub(crate) fn user() -> String {
     let uid = Uid::effective();
     User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }
 
 /// Names this network namespace of this boot of this host.
-pub(super) fn machine() -> Option<Text> {
+pub(crate) fn machine() -> Option<Text> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let namespace = fs::read_link("/proc/self/ns/net").ok()?;
     Some(format!("{} {}", boot.trim(), namespace.display()).into())
 }
 
-pub(super) async fn resolve(host: &str) -> Vec<IpAddr> {
+pub(crate) async fn resolve(host: &str) -> Vec<IpAddr> {
     let lookup = timeout(TIME_TO_RESOLVE, lookup_host((host, 0))).await;
     lookup.into_iter().flatten().flatten().map(|address| address.ip()).collect()
 }

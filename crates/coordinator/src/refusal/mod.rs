@@ -3,6 +3,7 @@
 mod mismatch;
 mod presence;
 
+use itertools::Itertools;
 use railcheck_model::{Code, Finding, Outcome, Policy, Severity, Text, hostlist};
 
 pub(crate) use self::{
@@ -62,6 +63,25 @@ pub(crate) fn no_agent(unknown: Vec<Text>, lost: Vec<Text>, namesake: Option<Tex
         evidence,
         "see `systemctl status railcheck-agent` there, and that its --node is the name given here",
     )
+}
+
+/// Refuses a job for the hosts on which ssh could not start railcheck, if any. Each has its cause.
+pub fn refuse_unreached(of_the_others: Outcome, unreached: &[(Text, String)]) -> Outcome {
+    let by_cause = unreached.iter().map(|(host, cause)| (cause, host)).into_group_map();
+    let evidence = by_cause.into_iter().map(|(cause, hosts)| (brief(hosts), cause.clone()));
+    let finding = unreached.first().map(|(first, _)| {
+        error(
+            Code::NodeMissing,
+            unreached.iter().map(|(host, _)| host.clone()).collect(),
+            |nodes| format!("ssh could not start railcheck on {nodes}"),
+            evidence.sorted_by(|(a, _), (b, _)| hostlist::compare(a, b)),
+            &format!(
+                "mend that, or leave them out; `ssh {first} true` shows whether a login works"
+            ),
+        )
+    });
+    let node_count = of_the_others.node_count + unreached.len();
+    crate::check::overrule(of_the_others, finding.into_iter().collect(), node_count)
 }
 
 /// Members that joined long ago and no longer answer.
