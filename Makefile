@@ -1,4 +1,4 @@
-.PHONY: bench build demo dist lint test test-dist test-packages test-pages test-rdma test-sandbox test-soak
+.PHONY: bench build demo dist lint test test-dist test-launchers test-packages test-pages test-rdma test-sandbox test-soak
 
 build:
 	scripts/install build
@@ -24,12 +24,17 @@ test: build
 	scripts/install test
 	cargo build --locked --workspace
 	cargo test --locked --workspace
-	scripts/system-tests $(addprefix --ignore=tests/,dist packages pages rdma soak)
+	scripts/system-tests $(addprefix --ignore=tests/,dist launchers packages pages rdma soak)
 
 test-dist: dist
 	scripts/install systemd
 	scripts/install test-dist
 	RAILCHECK_TEST_PACKAGES=dist scripts/system-tests tests/dist tests/packages
+
+test-launchers: build
+	scripts/install test
+	scripts/install launchers
+	scripts/system-tests tests/launchers
 
 test-packages: build
 	scripts/install dist

@@ -33,8 +33,9 @@ def test_it_hangs_alone(cluster, hosts, program):
 
 
 def test_it_sums_once_the_named_flag_is_passed(cluster, hosts, program):
-    lost = hosts[0].start(*mpiexec(cluster), "railcheck", "run", "--", program)
-    assert "pass --rendezvous" in lost.wait().stderr
+    lost = hosts[0].start(*mpiexec(cluster), "railcheck", "run", "--", "true")
+    assert "nothing was checked" in lost.expect(0).stderr
+    assert "pass --rendezvous" in lost.stderr
     job = hosts[0].start(*mpiexec(cluster), "railcheck", "run", "--rendezvous=n1", "--", program)
     assert_summed(job.expect(0).stdout, 6)
     assert job.stderr.count("agreed") == 1

@@ -4,9 +4,11 @@ import sys
 
 import pytest
 
+from harness import downloads
 from harness.builds import as_user, user_folder
 from harness.process import expect_all
-from harness.workloads import ROOT, assert_summed, gloo_sum, torch_place
+from harness.recipes import recipe
+from harness.workloads import FOLDER, ROOT, assert_summed, torch_place
 
 
 @pytest.fixture(scope="module")
@@ -56,10 +58,13 @@ def test_gloo_sums_after_agree(venv, hosts):
     (packages,) = venv.glob("lib/*/site-packages")
     assert (packages / "railcheck/py.typed").exists()
 
-    def start(rank, host):
-        place = {"RAILCHECK_NNODES": 2, "RAILCHECK_NODE_RANK": rank, "RAILCHECK_RENDEZVOUS": "n1"}
-        installed = {"PYTHONPATH": packages, "PATH": f"{venv}/bin:/usr/bin", "CALL_AGREE": 1}
-        return host.start(*gloo_sum(), env=torch_place(pair, host) | place | installed)
-
-    ranks = expect_all(start(rank, host) for rank, host in enumerate(pair))
+    (script,) = recipe("From Python")
+    script += (FOLDER / "gloo_sum.py").read_text().split("timedelta(minutes=5))")[1]
+    env = {"PYTHONPATH": packages, "PATH": f"{venv}/bin:/usr/bin", "RAILCHECK_MAX_DELAY": "2m"}
+    python = [
+        downloads.torch() / "python",
+        "-c",
+        f"import os, torch\nrank = int(os.getenv('RANK'))\n{script}",
+    ]
+    ranks = expect_all(host.start(*python, env=torch_place(pair, host) | env) for host in pair)
     assert_summed("".join(rank.stdout for rank in ranks), 2)

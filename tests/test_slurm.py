@@ -2,12 +2,12 @@
 
 import pytest
 
-from harness import downloads
 from harness.daemons import start_fleet
 from harness.process import expect_all
-from harness.recipes import recipe
+from harness.recipes import assert_ran, give_light_job, pretend_one_gpu, recipe, stand_in
 from harness.slurm import Slurm
 from harness.workloads import (
+    OPEN_MPI_MANNERS,
     assert_gloo_dials_loopback,
     assert_summed,
     build_mpi_sum,
@@ -80,7 +80,8 @@ def test_a_refusal_ends_the_step_and_is_reported_once(slurm):
 
 def test_a_batch_script_waits_for_nobody(slurm):
     output = slurm.batch("railcheck run -- echo started")
-    assert "no peer was checked" in output
+    assert "nothing was checked" in output
+    assert "agreed" not in output
     assert "started" in output
 
 
@@ -94,26 +95,34 @@ def test_torchrun_needs_only_its_size(slurm, cluster):
     (slurm.login.folder / "train.py").write_text(
         "import os; print(os.environ['RANK'], os.environ['MASTER_ADDR'])"
     )
-    script = recipe("Slurm")[1].replace("--nproc-per-node=gpu", "--nproc-per-node=1")
-    output = slurm.batch(script, env={"PATH": f"{cluster.path}:{downloads.torch()}"})
+    pretend_one_gpu(cluster)
+    output = slurm.batch(recipe("Slurm")[1])
     assert {f"{rank} 10.1.0.1" for rank in range(3)} <= set(output.splitlines())
 
 
-def test_check_in_a_script_takes_the_allocation(slurm, login, hosts):
+def test_the_recipes_for_srun_and_pyxis(slurm, cluster, hosts):
+    give_light_job(cluster)
+    assert_ran(slurm.batch(recipe("Slurm")[0]), hosts)
+    mounts = '[[ $1 = --container-image=* && -x $(cut -d= -f2 <<<"${2%:*}") ]]'
+    stand_in(cluster, "srun", f'{mounts} && exec /usr/bin/srun "${{@:3}}"')
+    assert_ran(slurm.batch(recipe("Containers under Slurm")[0]), hosts)
+
+
+def test_check_in_a_script_takes_the_allocation(slurm, cluster, login, hosts):
     exclude, launcher_env = recipe("`check` in a batch script", "slurm")
-    client = start_fleet(login, hosts[:2]) | {"RAILCHECK_TIMEOUT": "60s"}
-    login.run("railcheck", "check", "n[1-2]", env=client)
-    script = exclude.replace("check --", "check --timeout=2s --").replace(
-        "python train.py", "hostname"
-    )
+    give_light_job(cluster)
+    client = start_fleet(login, hosts[:2])
+    login.run("railcheck", "check", "--timeout=60s", "n[1-2]", env=client)
+    (login.folder / "hasty.toml").write_text('[command.check]\ntimeout = "2s"\n')
+    hasty = client | {"RAILCHECK_CONFIG": login.folder / "hasty.toml"}
     for options, tasks in [([], 1), (["--ntasks-per-node=2"], 2)]:
-        lines = slurm.batch(script, *options, env=client).splitlines()
-        ran = sorted(line for line in lines if line in ("n1", "n2", "n3"))
-        assert ran == ["n1"] * tasks + ["n2"] * tasks
+        assert_ran(slurm.batch(exclude, *options, env=hasty), hosts[:2], tasks)
 
     hosts[2].start("railcheck", "agent", env=client)
-    script = launcher_env.replace("mpirun railcheck run -- ./app", "env")
-    assert "OMPI_MCA_oob_tcp_if_include=10.1.0.0/24" in slurm.batch(script, env=client)
+    env = client | OPEN_MPI_MANNERS | {"RAILCHECK_TIMEOUT": "60s"}
+    output = slurm.batch(f"{launcher_env}env", env=env)
+    assert_ran(output, hosts)
+    assert "OMPI_MCA_oob_tcp_if_include=10.1.0.0/24" in output
 
 
 def test_an_absent_node_is_given_its_slurm_name(slurm):

@@ -40,7 +40,7 @@ def test_workers_agree_inside_torchrun(hosts, torchrun):
 def test_an_elastic_job_is_not_held_up(hosts):
     run = hosts[0].start("railcheck", "run", "--", "echo", "started", env={"PET_NNODES": "2:4"})
     assert run.expect(0).stdout == "started\n"
-    assert "no peer was checked" in run.stderr
+    assert "nothing was checked" in run.stderr
 
 
 def test_two_jobs_of_one_user_keep_their_own_heads(hosts, login):

@@ -1,9 +1,10 @@
 //! Launchers' variables and command lines. The input is lines of `NAME=VALUE`, then after a `%`
-//! each: the command, the parent's command, a node file and slurm.conf.
+//! each: the command, the parent's command, a node file, slurm.conf, a script and a
+//! launcher's config file.
 
 #![no_main]
 
-use railcheck_launcher::{Flags, Surroundings, allocation, identify, settle_torchrun};
+use railcheck_launcher::{Addresses, Files, Flags, Surroundings, allocation, identify, settle};
 use railcheck_model::Plan;
 
 const PLAN: &str = r#"{"transport": "tcp", "evidence": "inferred", "digest": "", "libraries": {},
@@ -19,11 +20,16 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let around = Surroundings {
         variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
         hostname: "n1".into(),
-        command: words(part()),
+        // What follows `-c` is one word.
+        command: match part() {
+            line if line.starts_with("-c") => vec!["sh".into(), "-c".into(), line[2..].into()],
+            line => words(line),
+        },
         ancestors: vec![words(part())],
         node_file: Some(part().into()),
         slurm_conf: Some(part().into()),
-        namespace: None,
+        files: Files::Given([("s".into(), part().into()), ("f".into(), part().into())].into()),
+        ..Surroundings::default()
     };
     let _ = allocation(&around);
     let flags = Flags { has_coordinator: text.len() % 2 == 0, ..Flags::default() };
@@ -31,6 +37,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert!(
             identity.node_rank.zip(identity.node_count).is_none_or(|(rank, count)| rank < count)
         );
-        settle_torchrun(&around, &identity, &serde_json::from_str::<Plan>(PLAN).unwrap(), None);
+        let plan: Plan = serde_json::from_str(PLAN).unwrap();
+        let addresses = Addresses { of_hostname: Some(Vec::new()), ..Addresses::default() };
+        let command: Vec<_> = around.command.iter().map(Into::into).collect();
+        settle(&around, &identity, &plan, &addresses).rewrite(&command);
+        around.overruled(&plan.nodes[0]);
     }
 });

@@ -43,8 +43,8 @@ def agree(**flags: _Value) -> dict[str, Any]:
 
     Every rank calls this, before `init_process_group` or whatever else opens the network. The
     keywords are the flags of `railcheck env`, as in `agree(transport="rdma", min_rails=4)`.
-    Returns the result that `railcheck env --format json` prints. Raises `Refused`, or `Error`
-    if no verdict could be had.
+    Returns the result that `railcheck env --format json` prints. Its `verdict` is `unchecked` if
+    the job's other nodes could not be found. Raises `Refused`, or `Error` if they gave no verdict.
     """
     command = [_binary(), "env", "--format=json", *_words(flags)]
     # railcheck looks for libraries in the environment of the first Python on PATH.

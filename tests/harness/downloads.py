@@ -2,7 +2,8 @@
 
 Each function installs its thing if it is missing. Run as a script, this installs those of
 `make test`, so that they belong to the user and not to root. Given `toolchain`, it installs that
-of `make dist` instead, and prints its folder.
+of `make dist` instead, and prints its folder. Given `launchers`, it installs those of
+`make test-launchers`.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from filelock import FileLock
 
 CACHE = Path(os.environ.get("RAILCHECK_TEST_CACHE", Path.home() / ".cache/railcheck"))
 NCCL_VERSIONS = ("2.21.5", "2.32.7")
+LAUNCHERS = ("accelerate==1.16.0", "deepspeed==0.20.4", "lightning==2.6.6", "uv==0.13.15")
 DEADLINE = 1800
 
 
@@ -47,6 +49,32 @@ def conda(name: str, *specs: str) -> Path:
 def torch() -> Path:
     """The `bin` folder of a PyTorch without CUDA, which PyPI does not have."""
     return conda("torch-2.13", "pytorch-cpu=2.13", "python=3.12") / "bin"
+
+
+def launchers() -> Path:
+    """The `bin` folder of an environment that adds the usual launchers to that PyTorch."""
+
+    def install(folder: Path) -> None:
+        venv: list[str | Path] = [
+            torch() / "python",
+            "-m",
+            "venv",
+            "--system-site-packages",
+            folder,
+        ]
+        subprocess.run(venv, check=True, timeout=DEADLINE)
+        pip: list[str | Path] = [folder / "bin/pip", "install", "--quiet", *LAUNCHERS]
+        subprocess.run(pip, check=True, timeout=DEADLINE)
+        (folder / "bin/torchrun").write_text(
+            f"#!{folder}/bin/python\nfrom torch.distributed.run import main\nmain()\n"
+        )
+        (folder / "bin/torchrun").chmod(0o755)
+
+    return cached("launchers-1", install) / "bin"
+
+
+def micromamba() -> Path:
+    return conda("micromamba-2", "micromamba=2") / "bin/micromamba"
 
 
 def open_mpi_5() -> Path:
@@ -90,6 +118,9 @@ def nccl(version: str) -> Path:
 if __name__ == "__main__":
     if sys.argv[1:] == ["toolchain"]:
         print(toolchain())
+    elif sys.argv[1:] == ["launchers"]:
+        launchers()
+        micromamba()
     else:
         torch()
         open_mpi_5()

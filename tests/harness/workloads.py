@@ -1,6 +1,7 @@
 """The jobs in tests/workloads, and how to tell that they worked."""
 
 import re
+import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,6 +12,11 @@ from harness.process import DEADLINE, Process, Word, expect_all, wait_until
 
 ROOT = Path(__file__).parent.parent.parent
 FOLDER = ROOT / "tests/workloads"
+OPEN_MPI_MANNERS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+}
 
 
 def gloo_sum() -> list[Path]:
@@ -22,6 +28,19 @@ def build_mpi_sum(compiler: str | Path, folder: Path, *flags: str) -> Path:
     command: list[str | Path] = [compiler, "-o", program, FOLDER / "mpi_sum.c", *flags]
     subprocess.run(command, check=True, timeout=DEADLINE)
     return program
+
+
+def small_image(root: Path, python: str, *guests: Path) -> Path:
+    """A container's root, whose `python` is this shell script, with what the `guests` link."""
+    programs = ["/bin/sh", "/usr/bin/printenv"]
+    linked = subprocess.check_output(["ldd", *guests, *programs], text=True)
+    for path in {*programs, *re.findall(r"(/\S+) \(0x", linked)}:
+        copy = root / path.lstrip("/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+    (root / "usr/bin/python").write_text(f"#!/bin/sh\n{python}\n")
+    (root / "usr/bin/python").chmod(0o755)
+    return root
 
 
 def assert_summed(output: str, ranks: int) -> None:

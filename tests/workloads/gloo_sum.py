@@ -9,11 +9,6 @@ import torch.distributed as dist
 rank = int(os.environ.get("RANK") or os.environ["SLURM_PROCID"])
 size = int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"])
 
-if os.environ.get("CALL_AGREE"):
-    import railcheck
-
-    railcheck.agree()
-
 dist.init_process_group("gloo", rank=rank, world_size=size, timeout=timedelta(minutes=5))
 numbers = torch.full((1 << 20,), float(rank + 1))
 dist.all_reduce(numbers)

@@ -59,6 +59,11 @@ impl Failure {
         }
     }
 
+    /// Nothing was checked, and the user has been told.
+    pub(crate) fn lets_the_job_start(&self) -> bool {
+        self.exit == Exit::Success
+    }
+
     /// The chain of causes. It may quote a file or a peer, so it cannot steer a terminal.
     pub(crate) fn message(&self) -> String {
         let text = format!("{:#}", self.error);

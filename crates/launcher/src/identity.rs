@@ -6,6 +6,7 @@ use railcheck_model::{Text, hostlist};
 
 use crate::{
     Error, Need, Surroundings,
+    inference::infer,
     launchers::{self, Enclosure, Launch, is_same_host, slurm},
 };
 
@@ -53,6 +54,17 @@ pub struct Identity {
     /// The sum of all nodes' `local_size`.
     pub world_size: Option<u32>,
     pub meeting: Meeting,
+    /// Present if nothing proves that the job's other nodes run railcheck.
+    pub inferred: Option<Inferred>,
+    /// Why nothing can be checked although the job seems to have other nodes, and what to do.
+    pub unchecked: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Inferred {
+    pub launcher: &'static str,
+    /// The port of the first node at which the command is sure to wait for the others itself.
+    pub waits_at: Option<u16>,
 }
 
 impl Identity {
@@ -102,28 +114,66 @@ pub enum Alone {
     NoLauncher,
     BatchScript,
     Elastic,
+    Unidentified,
 }
 
 impl Alone {
     /// What to tell a user who may believe that peers were checked.
     pub fn note(self) -> Option<&'static str> {
+        (self == Self::NoLauncher).then_some(
+            "no launcher was found, so no peer was checked; to name them, pass --nnodes N \
+             --node-rank I --rendezvous HOST on every node",
+        )
+    }
+
+    /// Why the job's other nodes cannot be checked, where its kind tells that.
+    fn doubt(self) -> Option<&'static str> {
         match self {
-            Self::OneNode => None,
-            Self::NoLauncher => Some(
-                "no launcher was found, so no peer was checked; to name them, pass --nnodes N \
-                 --node-rank I --rendezvous HOST on every node",
-            ),
             Self::BatchScript => Some(
-                "a job's script runs on one node, so no peer was checked; put railcheck after the \
-                 launcher, as in: srun railcheck run -- COMMAND",
+                "a job's script runs on one node; put railcheck after the launcher, as in `srun \
+                 railcheck run -- COMMAND`, or pass --nnodes 1 if the command has no other node",
             ),
-            Self::Elastic => Some("the job's size may change, so no peer was checked"),
+            Self::Elastic => Some("the job's size may change; pass --nnodes N to wait for N nodes"),
+            Self::OneNode | Self::NoLauncher | Self::Unidentified => None,
         }
     }
 }
 
 pub fn identify(around: &Surroundings, flags: &Flags) -> Result<Identity, Error> {
-    let launch = launchers::innermost(around)?;
+    let outer = launchers::innermost(around)?;
+    let told = conclude(outer.clone(), around, flags);
+    let is_final = match &told {
+        Ok(identity) => {
+            !matches!(identity.meeting, Meeting::Alone(_)) || flags.node_count.is_some()
+        }
+        Err(error) => outer.must_meet || !matches!(error, Error::Unknown { .. }),
+    };
+    if is_final {
+        return told;
+    }
+    let is_placed = flags.node_count.or(flags.node_rank).is_some() || flags.rendezvous.is_some();
+    let (launch, result) = match infer(around, &outer) {
+        Some(launch) => (launch.clone(), conclude(launch, around, flags)),
+        None => (outer, told),
+    };
+    match result {
+        _ if is_placed => result,
+        Ok(identity) if matches!(identity.meeting, Meeting::Alone(_)) => Ok(identity),
+        Ok(identity) => {
+            let launcher = launch.launcher.unwrap_or_default();
+            Ok(Identity {
+                inferred: Some(Inferred { launcher, waits_at: launch.waits_at }),
+                ..identity
+            })
+        }
+        Err(error) => {
+            let (alone, doubt) = (Some(Alone::Unidentified), Some(error.to_string()));
+            conclude(Launch { alone, doubt, node_rank: None, ..launch }, around, flags)
+        }
+    }
+}
+
+fn conclude(launch: Launch, around: &Surroundings, flags: &Flags) -> Result<Identity, Error> {
     let listed_as = launch.node.clone().unwrap_or_else(|| around.hostname.clone());
     let mut launch = overrule(launch, flags);
     launch.enclosures.retain(|enclosure| enclosure.holds(launch.node_count));
@@ -149,6 +199,11 @@ pub fn identify(around: &Surroundings, flags: &Flags) -> Result<Identity, Error>
         local_rank: launch.local_rank.unwrap_or(0),
         local_size: launch.local_size,
         world_size: if is_alone { launch.local_size } else { launch.world_size },
+        inferred: None,
+        unchecked: match meeting {
+            Meeting::Alone(alone) => launch.doubt.or(alone.doubt().map(Into::into)),
+            _ => None,
+        },
         meeting,
     })
 }
@@ -201,7 +256,7 @@ fn meeting(launch: &Launch, flags: &Flags) -> Result<Meeting, Error> {
     // A site may configure a coordinator for everyone, so that flag alone implies no peers.
     let implies_peers = flags.node_rank.is_some() || flags.rendezvous.is_some();
     match launch.alone {
-        Some(Alone::NoLauncher | Alone::BatchScript) if implies_peers => {}
+        Some(Alone::NoLauncher | Alone::BatchScript | Alone::Unidentified) if implies_peers => {}
         Some(alone) => return Ok(Meeting::Alone(alone)),
         None if launch.is_one_node() => return Ok(Meeting::Alone(Alone::OneNode)),
         None => {}

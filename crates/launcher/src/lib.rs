@@ -1,9 +1,14 @@
 //! Which job a process belongs to, and its place in it, from what its launcher left around it.
 //!
-//! [`Surroundings::of_this_process`] does all the reading. The rest is pure.
+//! All that is read comes through [`Surroundings`]. The rest is pure.
 
+mod command;
+mod files;
 mod identity;
+mod inference;
 mod launchers;
+mod options;
+mod settlement;
 mod surroundings;
 #[cfg(test)]
 mod tests;
@@ -11,10 +16,13 @@ mod torchrun;
 
 use itertools::Itertools;
 
-pub use identity::{Alone, Flags, Identity, Meeting, Munge, Rendezvous, identify};
-pub use launchers::allocation;
+pub use command::{Call, Place};
+pub use files::Files;
+pub use identity::{Alone, Flags, Identity, Inferred, Meeting, Munge, Rendezvous, identify};
+pub use launchers::{allocation, servers};
+pub use settlement::{Addresses, Settlement, launchers_head, settle};
 pub use surroundings::Surroundings;
-pub use torchrun::{Settlement, settle_torchrun, torchrun_head, torchrun_timeout};
+pub use torchrun::{torchrun_head, torchrun_timeout};
 
 /// Each of these is bad usage or input.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

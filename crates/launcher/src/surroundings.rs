@@ -1,12 +1,15 @@
 //! What a launcher leaves around a process.
 
-use std::{collections::BTreeMap, fmt::Display, fs, io::Read, os::unix::process::parent_id};
+use std::{
+    collections::BTreeMap, fmt::Display, fs, io::Read, os::unix::process::parent_id, sync::OnceLock,
+};
 
-use railcheck_model::Text;
+use railcheck_model::{NodePlan, Text};
 
 use crate::{
-    Error,
-    launchers::{kubernetes, pbs, slurm},
+    Call, Error, Files,
+    command::{self, Calls},
+    launchers::{self, kubernetes, pbs, slurm},
 };
 
 /// Enough to see past a few wrapper scripts.
@@ -27,6 +30,9 @@ pub struct Surroundings {
     pub namespace: Option<String>,
     /// The text of `slurm.conf`, in a Slurm job that can read it.
     pub slurm_conf: Option<String>,
+    pub files: Files,
+    /// Read from `command` when first needed.
+    pub calls: OnceLock<Calls>,
 }
 
 impl Surroundings {
@@ -39,6 +45,8 @@ impl Surroundings {
         let around = Self {
             node_file: None,
             slurm_conf: None,
+            files: Files::OnDisk,
+            calls: OnceLock::new(),
             namespace: read_text(kubernetes::NAMESPACE_FILE),
             variables,
             hostname: hostname.trim().into(),
@@ -47,6 +55,32 @@ impl Surroundings {
         };
         let node_file = pbs::node_file(&around, read_text);
         Self { node_file, slurm_conf: slurm::conf(&around, read_text), ..around }
+    }
+
+    pub(crate) fn calls(&self) -> &Calls {
+        self.calls.get_or_init(|| command::read(self))
+    }
+
+    /// The program that is the job: the command's last launcher, else its last Python, else the
+    /// last that it starts.
+    pub fn main_call(&self) -> &Call {
+        let Calls { typed, seen } = self.calls();
+        let last = |is_wanted: fn(&Call) -> bool| seen.iter().rfind(|call| is_wanted(call));
+        let python = || last(|call| command::is_python(call.program()));
+        last(launchers::is_launch).or_else(python).or(seen.last()).unwrap_or(typed)
+    }
+
+    /// Those of a plan's variables that the command itself sets otherwise, or takes away.
+    pub fn overruled(&self, plan: &NodePlan) -> Vec<Text> {
+        let mut variables = self.variables.clone();
+        variables.retain(|name, _| !plan.unset.iter().any(|unset| unset == name));
+        variables
+            .extend(plan.env.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        let planned = Self { variables, calls: OnceLock::new(), ..self.clone() };
+        let is_overruled = |name: &&Text| {
+            planned.main_call().variables.get(name.as_str()) != planned.variables.get(name.as_str())
+        };
+        plan.env.keys().chain(&plan.unset).filter(is_overruled).cloned().collect()
     }
 
     /// An empty variable counts as unset.

@@ -1,6 +1,8 @@
 //! `railcheck env`
 
 use anyhow::anyhow;
+use railcheck_model::{Env, FORMAT, NodePlan, Outcome, variables};
+use serde_json::json;
 
 use crate::{
     assignments::{self, Syntax},
@@ -29,6 +31,8 @@ pub(crate) struct Args {
 enum Format {
     Shell,
     Dotenv,
+    /// Arguments for `docker run` and `podman run`
+    Docker,
     SlurmProlog,
     Json,
 }
@@ -48,16 +52,49 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let agreement = job::agree(&args.job, &[], role, report);
     let result = agreement.map(|agreement| agreement.outcome);
     let syntax = match format {
-        Format::Json => return output::print_json_result(result),
+        Format::Json => return print_json(result),
         Format::Shell => Syntax::Shell,
         Format::Dotenv => Syntax::Dotenv,
+        Format::Docker => Syntax::Docker,
         Format::SlurmProlog => Syntax::SlurmProlog,
     };
-    let outcome = result?;
-    if let Some(own) = job::own_plan(&outcome) {
-        output::print(&assignments::write(&own.env, &own.unset, syntax))?;
+    let (own, exit) = match &result {
+        Err(failure) if failure.lets_the_job_start() => (Some(&NodePlan::default()), Exit::Success),
+        Err(_) => return result.map(|outcome| outcome.verdict.into()),
+        Ok(outcome) => (job::own_plan(outcome), outcome.verdict.into()),
+    };
+    if let Some(own) = own {
+        let env = if format == Format::Docker { &with_inherited(own) } else { &own.env };
+        output::print(&assignments::write(env, &own.unset, syntax))?;
     }
-    Ok(if role == Role::WarningProlog { Exit::Success } else { outcome.verdict.into() })
+    Ok(if role == Role::WarningProlog { Exit::Success } else { exit })
+}
+
+fn print_json(result: Result<Outcome, Failure>) -> Result<Exit, Failure> {
+    match result {
+        Err(failure) if failure.lets_the_job_start() => {
+            let node =
+                NodePlan { name: railcheck_discover::hostname().into(), ..NodePlan::default() };
+            output::print_json(&json!({
+                "format": FORMAT,
+                "verdict": "unchecked",
+                "error": failure.message(),
+                "findings": [],
+                "nodes": [node],
+            }))?;
+            Ok(Exit::Success)
+        }
+        result => output::print_json_result(result),
+    }
+}
+
+/// A container inherits nothing, and the plan counts on the settings that it has left alone.
+fn with_inherited(own: &NodePlan) -> Env {
+    let inherited = std::env::vars_os().filter_map(|(name, value)| {
+        let name = name.to_str().filter(|name| variables::is_relevant(name))?;
+        (!own.unset.contains(&name.into())).then(|| (name.into(), value.to_string_lossy().into()))
+    });
+    inherited.chain(own.env.clone()).collect()
 }
 
 /// Read only by the prolog, since its variable stays set for the tasks' own `railcheck env`.

@@ -28,10 +28,16 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let role = if args.report_only { Role::ReportOnly } else { Role::Apply };
     let agreement = job::agree(&args.job, &args.command, role, &output::tell);
     if args.report_only {
-        agreement.err().map(|failure| failure.report());
+        agreement
+            .err()
+            .filter(|failure| !failure.lets_the_job_start())
+            .map(|failure| failure.report());
         return Err(exec(&args.command, None));
     }
-    let agreement = agreement?;
+    let agreement = match agreement {
+        Err(failure) if failure.lets_the_job_start() => return Err(exec(&args.command, None)),
+        agreement => agreement?,
+    };
     let Some(own) = job::own_plan(&agreement.outcome) else { return Ok(Exit::Refused) };
     Err(exec(&agreement.command, Some(own)))
 }

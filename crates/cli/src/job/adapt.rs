@@ -1,21 +1,42 @@
 //! The changes to a plan that only the node itself can work out.
 
-use std::{ffi::OsString, net::IpAddr};
+use std::net::IpAddr;
 
-use railcheck_launcher::{Identity, Surroundings, settle_torchrun};
-use railcheck_model::{Basis, Evidence, Purpose, Text, VariableChange};
+use railcheck_launcher::{
+    Addresses, Identity, Surroundings, launchers_head, settle, torchrun_head,
+};
+use railcheck_model::{Basis, Evidence, Inventory, NodePlan, Purpose, Text, VariableChange};
 use railcheck_report::Departures;
 use serde::{Deserialize, Serialize};
 
-use super::{Agreement, Role, prolog};
+use super::{Agreement, Role, prolog, this_node};
 use crate::output;
 
 /// What a node's first rank has found out that no verdict holds.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct LocalFacts {
-    pub(super) typed_head: TypedHead,
+    typed_head: TypedHead,
     /// The variables that NCCL's config files set.
-    pub(super) in_nccl_conf: Vec<Text>,
+    in_nccl_conf: Vec<Text>,
+    /// The address of the host at which the command's launcher meets, if that is this node.
+    as_head: Option<IpAddr>,
+    of_hostname: Option<Vec<IpAddr>>,
+}
+
+impl LocalFacts {
+    pub(super) async fn gather(
+        around: &Surroundings,
+        inventory: &Inventory,
+        typed_head: TypedHead,
+    ) -> Self {
+        let context = &inventory.context;
+        let in_nccl_conf = context.nccl.iter().flat_map(|nccl| nccl.conf.keys()).cloned().collect();
+        let as_head = match launchers_head(around).filter(|_| torchrun_head(around).is_none()) {
+            Some(host) => this_node::own_address(&host).await,
+            None => None,
+        };
+        Self { typed_head, in_nccl_conf, as_head, of_hostname: context.hostname_addresses.clone() }
+    }
 }
 
 /// Where the host that the user typed for torchrun leads.
@@ -44,11 +65,13 @@ pub(super) fn to_this_node(
         TypedHead::ReachedFrom(source) => Some(source),
         _ => None,
     };
-    let torchrun = (!role.is_prolog()).then(|| settle_torchrun(around, identity, plan, source));
+    let addresses =
+        Addresses { source, as_head: facts.as_head, of_hostname: facts.of_hostname.clone() };
+    let settlement = (!role.is_prolog()).then(|| settle(around, identity, plan, &addresses));
     let Some(own) = plan.nodes.first_mut() else { return departures };
     let mut unexplained = Vec::new();
     let changes = outcome.reasons.first_mut().map_or(&mut unexplained, |own| &mut own.variables);
-    let Some(torchrun) = torchrun else {
+    let Some(settlement) = settlement else {
         let is_set = |name: &str| {
             around.variables.contains_key(name) || facts.in_nccl_conf.iter().any(|set| set == name)
         };
@@ -57,24 +80,51 @@ pub(super) fn to_this_node(
         return departures;
     };
     let is_news = role == Role::Apply && facts.typed_head == TypedHead::NotReached;
-    if let Some((typed, head)) = torchrun.replaced.zip(plan.head.as_ref()).filter(|_| is_news) {
+    if let Some((typed, head)) =
+        settlement.replaced.as_ref().zip(plan.head.as_ref()).filter(|_| is_news)
+    {
         let (node, address) = (&head.node, head.address);
         output::note(&format!(
             "not every node reaches {node} at {typed}, so torchrun meets at {address}"
         ));
     }
     let basis = if plan.evidence == Evidence::Probed { Basis::Probed } else { Basis::Guessed };
-    changes.extend(torchrun.env.iter().map(|(name, value)| VariableChange {
+    changes.extend(settlement.env.iter().map(|(name, value)| VariableChange {
         name: name.clone(),
         value: Some(value.clone()),
         inherited: around.variables.get(name.as_str()).map(Text::new),
         purpose: Purpose::Torchrun,
         basis,
     }));
-    own.env.extend(torchrun.env);
-    let options = torchrun.options.iter().map(OsString::from);
-    command.splice(torchrun.position..torchrun.position, options);
-    Departures { torchrun_options: torchrun.options, ..departures }
+    if identity.local_rank == 0 {
+        settlement.faults.iter().for_each(|fault| output::note(&format!("warning: {fault}")));
+        let is_head = plan.head.as_ref().is_some_and(|head| head.node == own.name);
+        say_what_the_command_hides(around, own, is_head);
+    }
+    *command = settlement.rewrite(command);
+    own.env.extend(settlement.env);
+    let launcher_options = settlement.options.into_iter().map(|(_, option)| option).collect();
+    Departures { launcher_options, ..departures }
+}
+
+fn say_what_the_command_hides(around: &Surroundings, own: &NodePlan, is_head: bool) {
+    let overruled = around.overruled(own);
+    if !overruled.is_empty() {
+        output::note(&format!(
+            "warning: on {}, the command itself overrules the plan's {}; take that out of it, or put \
+             `railcheck run --` after it",
+            own.name,
+            overruled.join(", ")
+        ));
+    }
+    let unseen = &around.main_call().unseen;
+    if is_head && !unseen.is_empty() {
+        output::note(&format!(
+            "the libraries that come with {} were not seen; put `railcheck run --` after that, or \
+             pass --lib and --lib-version",
+            unseen.join(" and ")
+        ));
+    }
 }
 
 #[cfg(test)]
@@ -133,7 +183,7 @@ mod tests {
             (address.purpose, address.inherited.as_deref()),
             (Purpose::Torchrun, Some("old"))
         );
-        assert_eq!(departures.torchrun_options, ["--node_rank=1"]);
+        assert_eq!(departures.launcher_options, ["--node_rank=1"]);
     }
 
     #[test]

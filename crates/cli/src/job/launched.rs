@@ -170,6 +170,7 @@ pub(super) async fn meet(
     if !launcher.starts {
         return Err(Failure { exit: Exit::Success, error: anyhow!("only a check was asked for") });
     }
-    let facts = meeting::local_facts(&source, &verdict.outcome, route_to_head, false);
+    let facts =
+        meeting::local_facts(&job.around, &source, &verdict.outcome, route_to_head, false).await;
     Ok((verdict.outcome, facts))
 }

@@ -15,7 +15,7 @@ use super::{
     progress::Progress,
     prolog,
     rendezvous::Dialer,
-    this_node,
+    this_node, unchecked,
 };
 use crate::exit::{Exit, Failure};
 
@@ -46,7 +46,8 @@ pub(super) async fn meet(
         Meeting::Alone(_) => None,
     };
     let dialer = rendezvous.map(|rendezvous| Dialer::new(job, rendezvous)).transpose()?;
-    let result = meet_through(job, dialer.as_ref(), progress).await;
+    let meeting = meet_through(job, dialer.as_ref(), progress);
+    let result = unchecked::unless_alone(job, rendezvous, progress, meeting).await;
     if let Some(dialer) = dialer {
         dialer.close().await;
     }
@@ -116,12 +117,20 @@ async fn meet_through(
         let is_host = is_embedded && dialer.is_some_and(|dialer| dialer.is_host());
         receipt.acknowledge(is_host || verdict.outcome.plan.is_none()).await;
     }
-    let facts = local_facts(&source, &verdict.outcome, route().await, is_embedded && meets_at_head);
+    let facts = local_facts(
+        &job.around,
+        &source,
+        &verdict.outcome,
+        route().await,
+        is_embedded && meets_at_head,
+    )
+    .await;
     Ok((verdict.outcome, facts))
 }
 
 /// `route` is to the host that the user typed for torchrun.
-pub(super) fn local_facts(
+pub(super) async fn local_facts(
+    around: &Surroundings,
     source: &Source,
     outcome: &Outcome,
     route: Option<RouteToHead>,
@@ -135,9 +144,7 @@ pub(super) fn local_facts(
         Some(route) if is_reached(&route) => TypedHead::ReachedFrom(route.source),
         _ => TypedHead::NotReached,
     };
-    let inventory = source.latest().inventory;
-    let in_nccl_conf = inventory.context.nccl.iter().flat_map(|nccl| nccl.conf.keys());
-    LocalFacts { typed_head, in_nccl_conf: in_nccl_conf.cloned().collect() }
+    LocalFacts::gather(around, &source.latest().inventory, typed_head).await
 }
 
 pub(super) fn joining(
@@ -152,7 +159,7 @@ pub(super) fn joining(
         world_size: identity.world_size,
         local_size: identity.local_size,
         nodes: identity.nodes.clone(),
-        policy: job.args.policy.choices.policy()?,
+        policy: job.policy.clone(),
         report_only: job.role == Role::ReportOnly,
         timeout: deadline - Instant::now(),
         probe_timeout: job.args.policy.probe_timeout,

@@ -2,12 +2,14 @@
 
 mod adapt;
 mod flags;
+mod job_port;
 pub(crate) mod launched;
 mod meeting;
 pub(crate) mod progress;
 mod prolog;
 mod rendezvous;
 pub(crate) mod this_node;
+mod unchecked;
 
 use std::{ffi::OsString, time::Duration};
 
@@ -16,7 +18,7 @@ use railcheck_agent::{TIME_TO_CONFIRM, siblings::RankSocket};
 use railcheck_api::protocol::NodeVerdict;
 use railcheck_discover::Scope;
 use railcheck_launcher::{Alone, Identity, Meeting, Surroundings};
-use railcheck_model::{Code, NodePlan, Outcome, Severity, variables};
+use railcheck_model::{Code, NodePlan, Outcome, Policy, Severity, variables};
 use tokio::time::Instant;
 
 use self::{adapt::LocalFacts, progress::Progress};
@@ -52,9 +54,9 @@ impl Role {
 }
 
 pub(crate) struct Agreement {
-    /// As this node sees it. Its variables include torchrun's.
+    /// As this node sees it. Its variables include the launcher's.
     pub(crate) outcome: Outcome,
-    /// With whatever options torchrun must be given.
+    /// With whatever options the launcher must be given.
     pub(crate) command: Vec<OsString>,
 }
 
@@ -62,12 +64,14 @@ struct Invocation<'a> {
     args: &'a JobArgs,
     around: Surroundings,
     identity: Identity,
+    policy: Policy,
     scope: Scope,
     role: Role,
     report: &'a dyn Fn(&str),
 }
 
-/// What there is to say of the outcome has gone to `report`.
+/// What there is to say of the outcome has gone to `report`. A failure whose exit is success means
+/// that the job is to start unchanged.
 pub(crate) fn agree(
     args: &JobArgs,
     command: &[OsString],
@@ -76,7 +80,8 @@ pub(crate) fn agree(
 ) -> Result<Agreement, Failure> {
     signals::obey_as_pid_1();
     let around = Surroundings::of_this_process(command);
-    let libraries = args.policy.choices.policy()?.libs.into_iter().collect();
+    let policy = args.policy.choices.policy()?;
+    let libraries = policy.libs.iter().copied().collect();
     let (identity, scope) = match role {
         _ if role.is_prolog() => {
             (prolog::identify(around.clone(), &args.flags()), Scope::BeforeJob)
@@ -90,7 +95,10 @@ pub(crate) fn agree(
         let _ = railcheck_discover::raise_memlock();
     }
     let identity = identity.map_err(Failure::bad_input)?;
-    let job = Invocation { args, around, identity, scope, role, report };
+    let job = Invocation { args, around, identity, policy, scope, role, report };
+    if let Some(why) = job.identity.unchecked.as_ref().filter(|_| !role.is_prolog()) {
+        return Err(unchecked::go_on(&job, why));
+    }
     let progress = Progress::new();
     let (outcome, facts) = runtime::block_on(progress.during(async {
         if let Some(launcher) = &args.launcher {
@@ -128,7 +136,7 @@ impl Invocation<'_> {
 
     /// Each rank looks for itself, which takes less than waiting for a sibling would.
     async fn alone(&self, why: Alone) -> Result<Outcome, Failure> {
-        let policy = self.args.policy.choices.policy()?.for_job_of(1);
+        let policy = self.policy.for_job_of(1);
         let source = meeting::discover(self).await?;
         let decision = railcheck_planner::plan(&[&source.latest().inventory], &policy);
         let outcome = railcheck_report::outcome(decision);
@@ -202,6 +210,9 @@ impl Invocation<'_> {
     /// One node speaks for the job. Another speaks only of a refusal, or of a fault of its own.
     fn announce(&self, verdict: &NodeVerdict, node: &str) {
         let outcome = &verdict.outcome;
+        if unchecked::misreading(self, outcome).is_some() {
+            return;
+        }
         let loud = outcome.findings.iter().filter(|finding| finding.severity != Severity::Info);
         let is_named = loud.flat_map(|finding| &finding.nodes).any(|name| name == node);
         if verdict.reports && !railcheck_report::is_all_well(outcome) {

@@ -34,6 +34,9 @@ struct State {
     last_trouble: Option<String>,
     shown: Option<(String, Instant)>,
     has_named_peers: bool,
+    /// How many have joined, and since when.
+    present: Option<(u32, Instant)>,
+    is_deciding: bool,
 }
 
 enum Detail {
@@ -65,7 +68,18 @@ impl Progress {
         self.state.borrow().last_trouble.clone()
     }
 
+    /// When the round last gained a node.
+    pub(super) fn last_arrival(&self) -> Option<Instant> {
+        self.state.borrow().present.map(|(_, since)| since)
+    }
+
+    /// Whether all nodes have come, and the verdict is being made.
+    pub(super) fn is_deciding(&self) -> bool {
+        self.state.borrow().is_deciding
+    }
+
     pub(crate) fn tell(&self, event: Event) {
+        self.state.borrow_mut().is_deciding = matches!(event, Event::Asked);
         let detail = match event {
             Event::Accepted { note: Some(note), .. } => {
                 self.clear();
@@ -74,6 +88,10 @@ impl Progress {
             }
             Event::Accepted { .. } | Event::Asked => Detail::Verdict,
             Event::Progress(round) => {
+                let present = &mut self.state.borrow_mut().present;
+                if round.present > present.map_or(1, |(before, _)| before) {
+                    *present = Some((round.present, Instant::now()));
+                }
                 let text =
                     format!("{} ({} of {} are here)", round.awaited, round.present, round.expected);
                 Detail::Peers { text, reports: round.reports }

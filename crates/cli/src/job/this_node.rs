@@ -31,6 +31,12 @@ pub(crate) async fn resolve(host: &str) -> Vec<IpAddr> {
     lookup.into_iter().flatten().flatten().map(|address| address.ip()).collect()
 }
 
+/// The address of `host`, if that is this node.
+pub(super) async fn own_address(host: &str) -> Option<IpAddr> {
+    let route = route_to(host).await?;
+    (route.source == route.head || route.head.is_loopback()).then_some(route.head)
+}
+
 /// Asks the routing table, and sends nothing.
 pub(super) async fn route_to(host: &str) -> Option<RouteToHead> {
     resolve(host).await.into_iter().find_map(|head| {

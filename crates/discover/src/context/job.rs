@@ -1,4 +1,4 @@
-//! What a command inherits from this process.
+//! What a command's program gets: this process's variables, as its wrappers and scripts leave them.
 
 use std::{
     collections::BTreeMap,
@@ -8,10 +8,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use railcheck_launcher::{Call, Surroundings};
 use railcheck_model::{Env, Library, variables};
 
 pub(super) struct JobEnvironment {
-    pub(super) command: Vec<OsString>,
+    pub(super) around: Surroundings,
     /// The libraries that the user says it uses.
     pub(super) named: Vec<Library>,
     variables: BTreeMap<String, String>,
@@ -19,9 +20,14 @@ pub(super) struct JobEnvironment {
 
 impl JobEnvironment {
     pub(super) fn of_this_process(command: &[OsString], named: &[Library]) -> Self {
-        let text = |value: OsString| value.to_string_lossy().into_owned();
-        let variables = env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-        Self { command: command.into(), named: named.into(), variables }
+        let around = Surroundings::of_this_process(command);
+        let known = around.main_call().known_variables();
+        let variables = known.map(|(name, value)| (name.clone(), value.clone())).collect();
+        Self { around, named: named.into(), variables }
+    }
+
+    pub(super) fn call(&self) -> &Call {
+        self.around.main_call()
     }
 
     /// Unless it is unset or empty.
@@ -35,7 +41,8 @@ impl JobEnvironment {
 
     /// The folders of a list such as `PATH`.
     pub(super) fn folders(&self, name: &str) -> Vec<PathBuf> {
-        self.variable(name).into_iter().flat_map(env::split_paths).collect()
+        let folders = self.variable(name).into_iter().flat_map(env::split_paths);
+        folders.map(|folder| self.call().path(folder)).collect()
     }
 
     pub(super) fn network_variables(&self) -> Env {
@@ -50,7 +57,7 @@ impl JobEnvironment {
                 .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         };
         if word.components().count() > 1 {
-            return Some(word.into()).filter(is_program);
+            return Some(self.call().path(word)).filter(is_program);
         }
         self.folders("PATH").iter().map(|folder| folder.join(word)).find(is_program)
     }

@@ -12,7 +12,7 @@ use super::{
     python::Python,
 };
 
-/// How far to look past wrappers such as `env`, `numactl` and `nsys profile`.
+/// How far to look past wrappers of which nothing is known, such as a profiler.
 const MOST_WORDS: usize = 32;
 const CONTAINER_RUNTIMES: [&str; 8] =
     ["apptainer", "ch-run", "docker", "enroot", "podman", "sarus", "shifter", "singularity"];
@@ -25,20 +25,28 @@ pub(super) enum Program {
     Python(Python),
     /// It runs in another file system, of which nothing can be seen from here.
     Container,
-    /// A shell script, say, with the Python that is at hand.
+    /// A shell script, say, with the Python that it starts or else the one at hand.
     Unknown(Option<Python>),
 }
 
 impl Program {
     pub(super) fn identify(job: &JobEnvironment, loader: &mut Loader) -> Self {
-        let words = job.command.iter().take(MOST_WORDS).map(Path::new);
+        if job.call().is_in_container {
+            return Self::Container;
+        }
+        let words = job.call().words().take(MOST_WORDS).map(Path::new);
         let words = words.filter(|word| !word.to_string_lossy().starts_with('-'));
         let mut programs = words.filter_map(|word| job.program(word));
-        programs.find_map(|program| Self::recognise(&program, job, loader)).unwrap_or_else(|| {
-            let at_hand =
-                ["python", "python3"].iter().find_map(|name| job.program(Path::new(name)));
-            Self::Unknown(at_hand.and_then(|interpreter| Python::of(&interpreter, job)))
-        })
+        match programs.find_map(|program| Self::recognise(&program, job, loader)) {
+            // The script may start other programs as well.
+            Some(Self::Python(python)) if job.call().is_in_script => Self::Unknown(Some(python)),
+            Some(program) => program,
+            None => {
+                let at_hand =
+                    ["python", "python3"].iter().find_map(|name| job.program(Path::new(name)));
+                Self::Unknown(at_hand.and_then(|interpreter| Python::of(&interpreter, job)))
+            }
+        }
     }
 
     fn recognise(program: &Path, job: &JobEnvironment, loader: &mut Loader) -> Option<Self> {

@@ -1,25 +1,44 @@
 //! One module a launcher, and how they nest.
 
+mod accelerate;
 mod byteps;
+mod deepspeed;
 mod flux;
 mod hydra;
 pub(crate) mod kubernetes;
+mod lightning;
 mod lsf;
+mod lws;
 mod openmpi;
 pub(crate) mod pbs;
+mod ray;
+mod remote;
+mod sagemaker;
+mod sglang;
+mod skypilot;
 pub(crate) mod slurm;
+mod torch_variables;
 mod torch_worker;
-mod torchrun;
+pub(crate) mod torchrun;
+mod tune;
+mod vllm;
 
-use railcheck_model::{Text, hostlist};
+use railcheck_model::{Library, Text, hostlist};
 
-use crate::{Alone, Error, Rendezvous, Surroundings};
+use crate::{
+    Alone, Error, Rendezvous, Surroundings,
+    command::{Call, is_known},
+    options::{Grammar, Options},
+    settlement::Settler,
+    surroundings::count,
+};
 
 type Detect<T> = fn(&Surroundings) -> Result<Option<T>, Error>;
 
 /// The innermost first. An outer launcher's counts describe the inner one's daemons, not the job.
 const LAUNCHERS: &[Detect<Launch>] = &[
     |around| unless_inherited(around, torch_worker::detect),
+    |around| unless_inherited(around, deepspeed::detect_rank),
     torchrun::detect,
     byteps::detect,
     |around| unless_inherited(around, openmpi::detect),
@@ -31,11 +50,38 @@ const LAUNCHERS: &[Detect<Launch>] = &[
     kubernetes::detect,
 ];
 
+/// The launchers that the command may be about to start.
+const COMMANDS: &[Command] = &[
+    accelerate::COMMAND,
+    deepspeed::COMMAND,
+    lightning::COMMAND,
+    ray::COMMAND,
+    remote::COMMAND,
+    sglang::COMMAND,
+    torchrun::COMMAND,
+    tune::COMMAND,
+    vllm::COMMAND,
+];
+
+/// Variables that describe a job without showing that this process is one of its ranks. The
+/// narrowest first.
+pub(crate) const CONVENTIONS: &[fn(&Call, &Surroundings) -> Option<Launch>] =
+    &[lightning::detect, torch_variables::detect, lws::detect, skypilot::detect, sagemaker::detect];
+
 const SCHEDULERS: &[Detect<Vec<Text>>] = &[slurm::allocation, pbs::allocation, lsf::allocation];
 
 /// What starts a script or a task under Flux, PBS and LSF. `broker` is that of `flux batch`.
 const STARTERS: [&str; 5] = ["broker", "flux-broker", "flux-shell", "pbs_mom", "res"];
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "tcsh"];
+pub(crate) const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "tcsh"];
+
+pub(crate) struct Command {
+    grammar: &'static Grammar,
+    /// Completes the options from the launcher's config file.
+    add_config: fn(&mut Options, &Surroundings),
+    /// `None` if the options tell nothing of the job's nodes.
+    read: fn(&Options, &Surroundings) -> Option<Launch>,
+    pub settle: fn(&Options, &mut Settler),
+}
 
 /// What one launcher tells. Most fields are those of [`crate::Identity`].
 #[derive(Debug, Clone, Default)]
@@ -58,6 +104,12 @@ pub(crate) struct Launch {
     pub head: Option<Text>,
     /// What this launcher and those around it run in, the innermost first.
     pub enclosures: Vec<Enclosure>,
+    /// The port of the head at which the command is sure to wait for all the job's nodes.
+    pub waits_at: Option<u16>,
+    /// Why the job is [`Alone::Unidentified`].
+    pub doubt: Option<String>,
+    /// Other nodes may know what this one is not told, and would wait for it in vain.
+    pub must_meet: bool,
 }
 
 /// A scheduler's job or step, or a namespace, in which a job runs.
@@ -96,6 +148,57 @@ impl Launch {
         Self { launcher: Some(launcher), ..Self::default() }
     }
 
+    /// From a launcher's own words, of which any may be unknown. With no size it has one node.
+    fn placed(
+        launcher: &'static str,
+        nodes: Option<&str>,
+        rank: Option<&str>,
+        host: Option<&str>,
+        port: Option<&str>,
+    ) -> Self {
+        let node_count = count(nodes.unwrap_or("1")).ok();
+        if node_count == Some(1) {
+            return Self { node_count, ..Self::by(launcher) };
+        }
+        let node_rank = rank.and_then(|rank| rank.parse().ok());
+        let host = host.filter(|host| is_known(host));
+        let port = port.and_then(|port| port.parse().ok()).filter(|&port| port > 0);
+        let launch = Self {
+            node_count,
+            node_rank,
+            head: host.map(Into::into),
+            rendezvous: host.map(|host| Rendezvous::at(host, node_rank)),
+            waits_at: host.and(port),
+            ..Self::by(launcher)
+        };
+        match host {
+            Some(_) => launch.named(&port.unwrap_or(0).to_string()),
+            None => launch,
+        }
+    }
+
+    fn named(self, name: &str) -> Self {
+        let launcher = self.launcher.unwrap_or_default().to_lowercase();
+        Self { job: job_id(format_args!("{launcher}-{name}")), id_may_repeat: true, ..self }
+    }
+
+    /// Of a `program` that starts the job's other nodes from this one.
+    fn elsewhere(program: &str) -> Self {
+        let doubt = format!(
+            "{program} starts the job's other nodes; put `railcheck run --` before the program \
+             that it starts there"
+        );
+        Self { alone: Some(Alone::Unidentified), doubt: Some(doubt), ..Self::default() }
+    }
+
+    /// Whether variables that anyone may set could say more of the job than this launcher does.
+    pub(crate) fn leaves_job_open(&self) -> bool {
+        match self.alone {
+            Some(alone) => alone == Alone::NoLauncher,
+            None => !self.is_one_node() && self.local_rank.is_none(),
+        }
+    }
+
     /// A scheduler's job script, which runs once however many nodes the job has.
     fn script(self, nodes: Option<u32>) -> Self {
         let alone = if nodes == Some(1) { Alone::OneNode } else { Alone::BatchScript };
@@ -110,7 +213,7 @@ impl Launch {
     }
 
     /// Takes what an outer launcher knows better, where that one spans the same nodes.
-    fn within(mut self, mut outer: Self) -> Self {
+    pub(crate) fn within(mut self, mut outer: Self) -> Self {
         self.enclosures.append(&mut outer.enclosures);
         let outer_count = outer.node_count.or(outer.world_size);
         let spans_same_nodes = self.node_count.is_some_and(|own| outer_count.unwrap_or(own) == own);
@@ -140,6 +243,47 @@ pub(crate) fn innermost(around: &Surroundings) -> Result<Launch, Error> {
     let mut launch = found.flatten().fold(inner, Launch::within);
     launch.enclosures.extend(kubernetes::namespace(around));
     Ok(launch)
+}
+
+/// Each launcher that the command is about to start, and what it tells.
+pub(crate) fn commands(
+    around: &Surroundings,
+) -> impl Iterator<Item = (&'static Command, Options<'_>, Launch)> {
+    around.calls().seen.iter().filter_map(|call| {
+        let (command, mut options) = recognise(call)?;
+        (command.add_config)(&mut options, around);
+        let launch = (command.read)(&options, around)?;
+        let waits_at = launch.waits_at.filter(|_| !call.is_conditional);
+        Some((command, options, Launch { waits_at, ..launch }))
+    })
+}
+
+fn recognise(call: &Call) -> Option<(&'static Command, Options<'_>)> {
+    let found = COMMANDS.iter().find_map(|command| Some((command, command.grammar.read(call)?)));
+    found.filter(|(_, options)| options.has_script())
+}
+
+pub(crate) fn is_launch(call: &Call) -> bool {
+    recognise(call).is_some()
+}
+
+pub(crate) fn is_launcher(program: &str) -> bool {
+    COMMANDS.iter().any(|command| command.grammar.has_program(program))
+}
+
+pub(crate) fn starts_elsewhere(program: &str) -> bool {
+    remote::GRAMMAR.has_program(program)
+}
+
+/// The inference servers that the command starts. If it starts Ray, also those that `is_installed`,
+/// since their workers take their variables from Ray.
+pub fn servers(around: &Surroundings, is_installed: impl Fn(Library) -> bool) -> Vec<Library> {
+    let calls = &around.calls().seen;
+    let starts = |grammar: &'static Grammar| calls.iter().any(|call| grammar.read(call).is_some());
+    let is_used = |&(library, grammar): &(Library, &'static Grammar)| {
+        starts(grammar) || starts(&ray::GRAMMAR) && is_installed(library)
+    };
+    [vllm::SERVER, sglang::SERVER].into_iter().filter(is_used).map(|(library, _)| library).collect()
 }
 
 /// A rank that submits a job, as one does to continue its run, hands its launcher's variables on to

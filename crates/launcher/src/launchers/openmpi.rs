@@ -19,6 +19,7 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
         job: id.and_then(|id| job_id(format_args!("mpirun-{id}{port}"))),
         // Release 4 draws it at random for each job, and gives it to every rank.
         secret: mpirun.as_ref().and(around.text(JOB_KEY)).map(Text::from),
+        must_meet: mpirun.is_some(),
         node_count,
         local_rank: around.number("OMPI_COMM_WORLD_LOCAL_RANK")?,
         local_size: around.count("OMPI_COMM_WORLD_LOCAL_SIZE")?,

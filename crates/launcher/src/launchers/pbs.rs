@@ -24,7 +24,7 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
     if node_rank.unwrap_or(0) == 0 && task.unwrap_or(1) == 1 {
         return Ok(Some(pbs.script(node_count)));
     }
-    let Some(nodes) = nodes else { return Ok(Some(Launch { node_rank, ..pbs })) };
+    let Some(nodes) = nodes else { return Ok(Some(Launch { node_rank, must_meet: true, ..pbs })) };
     Ok(Some(Launch {
         node: node_rank.and_then(|rank| nodes.get(rank as usize)).cloned(),
         nodes: Some(host_list(&nodes)),

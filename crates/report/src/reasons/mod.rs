@@ -19,7 +19,7 @@ pub struct Departures {
     pub is_report_only: bool,
     /// Variables that the plan would change, and the TaskProlog does not.
     pub spared: Vec<Text>,
-    pub torchrun_options: Vec<String>,
+    pub launcher_options: Vec<String>,
 }
 
 /// The [`report`], and then each port and setting with its reason.
@@ -44,9 +44,9 @@ pub fn own_reasons(outcome: &Outcome, departures: &Departures) -> String {
     };
     page.line(PLAIN, &format!("railcheck: the reasons for {node}"));
     write(&mut page, outcome);
-    if !departures.torchrun_options.is_empty() {
-        let options = departures.torchrun_options.join(" ");
-        page.line(PLAIN, &format!("options for torchrun, which overrule yours: {options}"));
+    if !departures.launcher_options.is_empty() {
+        let options = departures.launcher_options.join(" ");
+        page.line(PLAIN, &format!("options for the launcher, which overrule yours: {options}"));
     }
     if !departures.spared.is_empty() {
         let names = departures.spared.iter().join(", ");

@@ -103,7 +103,7 @@ fn a_node_says_where_it_departs_from_the_plan() {
     let departures = Departures {
         is_report_only: true,
         spared: vec!["NCCL_IB_HCA".into()],
-        torchrun_options: vec!["--node_rank=6".into()],
+        launcher_options: vec!["--node_rank=6".into()],
     };
     assert_snapshot!(plain(own_reasons(&own, &departures)));
 }

@@ -21,9 +21,13 @@ pub(super) const WHAT: &str = "the job's libraries";
 /// A context with only its libraries filled in.
 pub(super) fn read(job: &JobEnvironment, gaps: &mut Gaps) -> Context {
     let mut search = Search::new(job);
+    let servers = servers(&search);
     if matches!(search.program, Program::Container) {
         gaps.note(WHAT, "they are in a container; run railcheck inside it");
-        return Context::default();
+        return servers;
+    }
+    for step in &job.call().unseen {
+        gaps.note(WHAT, format!("those that {step} brings were not seen; run railcheck after it"));
     }
     // An MPI library loads UCX or libfabric only as it starts, so it must be looked at first.
     let (openmpi, intelmpi) = mpi::read(&mut search, gaps);
@@ -36,8 +40,17 @@ pub(super) fn read(job: &JobEnvironment, gaps: &mut Gaps) -> Context {
         byteps: byteps::read(&search),
         openmpi,
         intelmpi,
-        ..Context::default()
+        ..servers
     }
+}
+
+fn servers(search: &Search) -> Context {
+    let python = search.program.python();
+    let is_installed =
+        |library: Library| python.is_some_and(|python| python.package(library.as_str()).is_some());
+    let used = railcheck_launcher::servers(&search.job.around, is_installed);
+    let found = |library| used.contains(&library).then(Release::default);
+    Context { vllm: found(Library::Vllm), sglang: found(Library::Sglang), ..Context::default() }
 }
 
 /// Only what is known without finding the libraries.

@@ -5,6 +5,8 @@ use railcheck_model::{Control, Evidence, Head, NodePlan, Plan, Transport};
 
 use super::*;
 
+mod inferred;
+
 const STEP: &str = "SLURM_JOB_ID=71 SLURM_STEP_ID=2 SLURM_JOB_NUM_NODES=9 SLURM_STEP_NUM_NODES=4 \
     SLURM_NODEID=3 SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=2(x3),1 SLURM_STEP_NUM_TASKS=7 \
     SLURM_STEP_NODELIST=gpu[08-11] SLURM_JOB_NODELIST=gpu[03-11] SLURMD_NODENAME=gpu11";
@@ -39,6 +41,9 @@ fn told(around: &Surroundings, flags: &Flags) -> String {
         [identity.node_rank, identity.node_count, identity.local_size, identity.world_size]
             .map(|number| number.map_or("?".into(), |number| number.to_string()));
     let meeting = match identity.meeting {
+        Meeting::Alone(Alone::Unidentified) => {
+            return format!("unchecked: {}", identity.unchecked.unwrap());
+        }
         Meeting::Alone(why) => format!("{why:?}"),
         Meeting::Coordinator { .. } => "coordinator".into(),
         Meeting::Rendezvous(Rendezvous { hosts, here, .. }) => {
@@ -194,8 +199,12 @@ fn torchrun_as_an_argument_is_no_launcher() {
 
 /// The variables and command of `host`, at 10.0.0.2, in a job whose head is at fd00::1.
 fn settled(command: &str, variables: &str, head: &str) -> String {
-    let around = wrapping(command, variables);
-    let identity = identify(&around, &Flags { has_coordinator: true, ..Flags::default() }).unwrap();
+    settled_with(&wrapping(command, variables), head, &Addresses::default())
+}
+
+/// Any faults come first.
+fn settled_with(around: &Surroundings, head: &str, addresses: &Addresses) -> String {
+    let identity = identify(around, &Flags { has_coordinator: true, ..Flags::default() }).unwrap();
     let control = Control { interface: "eth0".into(), address: "10.0.0.2".parse().unwrap() };
     let plan = Plan {
         transport: Transport::Tcp,
@@ -209,11 +218,11 @@ fn settled(command: &str, variables: &str, head: &str) -> String {
         nodes: vec![NodePlan { control: Some(control), ..NodePlan::default() }],
         launcher_env: [].into(),
     };
-    let Settlement { env, options, position, .. } =
-        settle_torchrun(&around, &identity, &plan, None);
-    let mut command = around.command;
-    command.splice(position..position, options);
-    env.iter().map(|(name, value)| format!("{name}={value}")).chain(command).join(" ")
+    let settlement = settle(around, &identity, &plan, addresses);
+    let command = settlement.rewrite(&around.command.iter().map(Into::into).collect_vec());
+    let command = command.iter().map(|word| word.display().to_string());
+    let env = settlement.env.iter().map(|(name, value)| format!("{name}={value}"));
+    settlement.faults.iter().cloned().chain(env).chain(command).join(" ")
 }
 
 #[test]
@@ -257,7 +266,7 @@ fn an_indexed_job_must_be_told_its_size_and_host() {
     assert_eq!(told_all, "kubernetes-train train-2 2/3 0/?/? dials train-0.train");
     check(
         pod,
-        "Kubernetes does not tell how many nodes the job has or where the nodes can meet: \
+        "unchecked: Kubernetes does not tell how many nodes the job has or where the nodes can meet: \
          pass --nnodes N and --rendezvous HOST (the job's first node)",
     );
 }

@@ -1,0 +1,124 @@
+//! Jobs that start although nothing was checked: those that cannot be identified, and those that
+//! were only inferred and whose other nodes do not come.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use railcheck_launcher::{Inferred, Rendezvous};
+use railcheck_model::{Code, Finding, Outcome, Policy, TransportPolicy};
+use tokio::time::{Instant, sleep};
+
+use super::{Invocation, job_port, progress::Progress, this_node};
+use crate::exit::{Exit, Failure};
+
+const TICK: Duration = Duration::from_millis(100);
+/// Nodes that start together have met by then, and nothing need be watched.
+const TIME_BEFORE_WATCHING: Duration = Duration::from_secs(1);
+/// A peer that has its verdict may be at the job's port before this node has its own.
+const TIME_FOR_A_VERDICT: Duration = Duration::from_secs(1);
+
+/// Ends railcheck's part with success, unless the user has asked for what only a check can give.
+pub(super) fn go_on(job: &Invocation<'_>, why: &str) -> Failure {
+    if let Some(flag) = demand(&job.policy) {
+        return Failure::no_verdict(anyhow!("{flag} cannot be judged: {why}"));
+    }
+    let error = anyhow!("nothing was checked: {why}");
+    let failure = Failure { exit: Exit::Success, error };
+    if job.identity.local_rank == 0 {
+        (job.report)(&format!("railcheck: {}\n", failure.message()));
+    }
+    failure
+}
+
+fn demand(policy: &Policy) -> Option<&'static str> {
+    let names_transport = !matches!(policy.transport, TransportPolicy::Auto | TransportPolicy::Any);
+    let flags = [
+        (names_transport, "--transport"),
+        (policy.min_rails > 0, "--min-rails"),
+        (!policy.deny.is_empty(), "--deny"),
+    ];
+    flags.into_iter().find_map(|(is_given, flag)| is_given.then_some(flag))
+}
+
+/// Present if the job is to start without its other nodes' word.
+fn inferred<'a>(job: &'a Invocation<'_>) -> Option<&'a Inferred> {
+    job.identity.inferred.as_ref().filter(|_| demand(&job.policy).is_none())
+}
+
+/// The refusal that shows only that the job is not what it was taken for.
+pub(super) fn misreading<'a>(job: &Invocation<'_>, outcome: &'a Outcome) -> Option<&'a Finding> {
+    inferred(job).filter(|_| outcome.plan.is_none())?;
+    let mut findings = outcome.findings.iter();
+    findings.find(|finding| matches!(finding.code, Code::NodeMissing | Code::JobMismatch))
+}
+
+/// The result of `meeting`, unless the job is inferred and its nodes do not all come.
+pub(super) async fn unless_alone<T>(
+    job: &Invocation<'_>,
+    rendezvous: Option<&Rendezvous>,
+    progress: &Progress,
+    meeting: impl Future<Output = Result<(Outcome, T), Failure>>,
+) -> Result<(Outcome, T), Failure> {
+    let Some(inferred) = inferred(job) else { return meeting.await };
+    let cause = tokio::select! {
+        biased;
+        result = meeting => match result {
+            Ok(met) => match misreading(job, &met.0) {
+                Some(finding) => finding.message.to_string(),
+                None => return Ok(met),
+            },
+            Err(failure) if failure.exit == Exit::NoVerdict => failure.message(),
+            Err(failure) => return Err(failure),
+        },
+        cause = sign_of_absence(job, inferred, rendezvous, progress) => cause,
+    };
+    progress.end();
+    let Inferred { launcher, .. } = inferred;
+    let why = format!(
+        "{launcher} seems to have other nodes, but {cause}; run railcheck on every node, and pass \
+         --nnodes N to wait for all N"
+    );
+    Err(go_on(job, &why))
+}
+
+/// Where the command itself would wait for the other nodes, waiting costs nothing until they are
+/// seen to have started without railcheck. Elsewhere it may last only `--max-delay`.
+async fn sign_of_absence(
+    job: &Invocation<'_>,
+    inferred: &Inferred,
+    rendezvous: Option<&Rendezvous>,
+    progress: &Progress,
+) -> String {
+    let start = Instant::now();
+    sleep(TIME_BEFORE_WATCHING.min(job.args.max_delay)).await;
+    let watched = match inferred.waits_at.zip(rendezvous) {
+        Some((port, rendezvous)) => watch(port, rendezvous).await,
+        None => None,
+    };
+    let least = if watched.is_some() { TIME_FOR_A_VERDICT } else { job.args.max_delay };
+    let since = if watched.is_some() { Instant::now() } else { start };
+    // A round that still grows, or is being decided, is waited for.
+    let quiet = || progress.last_arrival().map_or(since, |arrival| arrival.max(since)).elapsed();
+    while progress.is_deciding() || quiet() < least {
+        sleep(TICK).await;
+    }
+    watched.unwrap_or_else(|| {
+        format!("they did not all come within {}", humantime::format_duration(least))
+    })
+}
+
+/// `None` if the port cannot be watched.
+async fn watch(port: u16, rendezvous: &Rendezvous) -> Option<String> {
+    let host = rendezvous.hosts.first()?;
+    let is_here = match rendezvous.here {
+        Some(here) => here,
+        None => this_node::own_address(host).await.is_some(),
+    };
+    if is_here {
+        job_port::is_dialled(port).await.ok()?;
+        Some("one of them has started without railcheck".into())
+    } else {
+        job_port::is_served(host, port).await;
+        Some(format!("{host} has started without railcheck"))
+    }
+}
