@@ -10,12 +10,13 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from bench import fleet, planning, small_job
+from bench import fleet, over_ssh, planning, small_job
 from bench.measure import PROGRAMS
 from harness.cluster import Cluster
 
 BENCHMARKS: dict[str, Callable[[Cluster], None]] = {
     "run": small_job.run_on_eight_hosts,
+    "launch": over_ssh.launch_on_eight_hosts,
     "round": small_job.round_of_connected_nodes,
     "fleet": fleet.in_plain_text,
     "idle": fleet.idle_agent,

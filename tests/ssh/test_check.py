@@ -87,6 +87,8 @@ def test_a_hostfile_with_users_ports_and_aliases(ssh, hosts, login):
     )
     result = check(login, "--hostfile", "hostfile")
     assert interfaces(result) == {"n1": "eth0", "n2": "ens5", "far": "enp3s0"}
+    both = login.start("railcheck", "check", "n1", "--hostfile", "hostfile").expect(2)
+    assert "not both" in both.stderr
 
 
 def test_one_machine_under_two_names_is_bad_input(ssh, hosts, login):

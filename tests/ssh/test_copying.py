@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from harness.process import wait_until
 from harness.sshd import Ssh
 
 
@@ -59,6 +60,16 @@ def test_a_shared_home_gets_one_copy_even_from_racing_launchers(cluster, hosts, 
         run.expect(0)
     assert len(files(hosts[0], shared)) == 1
     shutil.rmtree(shared)
+
+
+def test_an_interrupted_copy_leaves_nothing(ssh, hosts, login):
+    ssh.connect(login, hosts[:1])
+    login.sh("tc qdisc add dev eth0 root tbf rate 20mbit burst 64k latency 1s")
+    run = login.start("railcheck", "check", "--ssh", "n1")
+    wait_until(lambda: bytes_received(hosts[0]) > 1 << 20, run)
+    assert len(files(hosts[0])) == 1
+    run.kill()
+    wait_until(lambda: not files(hosts[0]), "the part to be removed", timeout=30)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,13 @@ def test_each_host_gets_its_place_and_its_plan(ssh, hosts, login):
     assert len({own["MASTER_PORT"] for own in seen}) == 1
 
 
+def test_the_users_port_is_kept_for_torchrun_too(ssh, hosts, login):
+    ssh.connect(login, hosts[:2])
+    show = ["printenv", "MASTER_PORT", "PET_RDZV_ENDPOINT"]
+    run = launch(login, "n1,n2", *show, flags=["-x", "MASTER_PORT=6000"]).expect(0)
+    assert of("n1", run.stdout) == of("n2", run.stdout) == "6000\n10.1.0.1:6000\n"
+
+
 def test_one_host_is_a_job_too(ssh, hosts, login):
     ssh.connect(login, hosts[:1])
     run = launch(login, "n1", "sh", "-c", "echo $RANK $WORLD_SIZE; cat", flags=["--transport=rdma"])
@@ -69,9 +76,9 @@ def test_the_active_environment_and_network_settings_follow(cluster, ssh, hosts,
         "NCCL_DEBUG": "INFO",
         "NCCL_ALGO": "Ring",
     }
-    env |= {"HF_TOKEN": "private", "WANTED": "it's so"}
+    env |= {"HF_TOKEN": "private", "WANTED": "it's so", "NCCL_HOSTID": "login"}
     flags = ["-x", "WANTED", "--env=GIVEN=a=b,c", "-x", "NCCL_ALGO"]
-    show = 'echo "$NCCL_DEBUG|$NCCL_ALGO|$HF_TOKEN|$WANTED|$GIVEN"'
+    show = 'echo "$NCCL_DEBUG|$NCCL_ALGO|$HF_TOKEN$NCCL_HOSTID|$WANTED|$GIVEN"'
     run = launch(login, "n1,n2", "only-in-venv", "-c", show, flags=flags, env=env).expect(0)
     assert of("n1", run.stdout) == "INFO|Ring||it's so|a=b,c\n"
     assert of("n2", run.stdout) == "WARN|Ring||it's so|a=b,c\n"

@@ -1,6 +1,7 @@
 """However a launched job ends, none of its processes is left."""
 
 import signal
+import sys
 
 import pytest
 
@@ -56,6 +57,34 @@ def test_a_signal_is_passed_on(login, name):
     run.signal(signal.Signals[f"SIG{name}"])
     assert run.expect(128 + signal.Signals[f"SIG{name}"]).stdout.count(f"got {name}") == 2
     assert left_over(login) == []
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM"])
+def test_a_rank_that_saves_its_work_gets_one_signal_and_strays_get_theirs(login, name):
+    """The shell around the rank dies at once."""
+    (login.folder / "rank.py").write_text(f"""if True:
+        import signal, time
+        signal.signal(signal.SIG{name}, signal.default_int_handler)
+        try:
+            print("ready")
+            time.sleep(600)
+        except KeyboardInterrupt:
+            time.sleep(1)
+            print("saved")
+    """)
+    stray = """sh -c 'trap "echo stopped; exit" TERM; echo ready; while :; do sleep 0.1; done'"""
+    run = launch(login, f"(setsid {stray} &); {stray} & {sys.executable} rank.py; true")
+    run.wait_for("ready", 6).signal(signal.Signals[f"SIG{name}"])
+    assert (run.wait().stdout.count("saved"), run.stdout.count("stopped")) == (2, 4), run
+
+
+def test_a_master_connection_is_used_and_left_as_it_was(ssh, login):
+    ssh.add_client(login, "ControlMaster auto\nControlPath /run/tmp/%h\nControlPersist 10m")
+    launch(login, "true").expect(0)
+    (ssh.folder / "user").unlink()
+    launch(login, f"{STRAY} {WAIT}").wait_for("ready", 2).kill()
+    wait_until(lambda: not left_over(login), "the job to end", timeout=30)
+    launch(login, "true").expect(0)
 
 
 def test_nohup_keeps_the_job_running(login):

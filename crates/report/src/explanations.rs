@@ -39,7 +39,8 @@ pub(crate) fn of(code: Code) -> Explanation {
             summary: "a node did not join in time, or has no live agent",
             cause: "Under `run` and `env`, the node's process had not reached the coordinator by \
                 the deadline: it never started, is still pulling its image, or was given another \
-                job id or address. Under `check`, no agent of that name has a live lease.",
+                job id or address. Under `check`, no agent of that name has a live lease. \
+                Over ssh, the login failed or railcheck cannot run there, and the evidence says why.",
             symptom: "The other ranks wait for it until the launcher gives up.",
             errors: &[(
                 "PyTorch",

@@ -42,7 +42,7 @@ pub(crate) struct Place {
     pub(crate) rank: u32,
     pub(crate) count: u32,
     pub(crate) head: Text,
-    /// Free on the head.
+    /// The head's `MASTER_PORT`, or one that is free there.
     pub(crate) port: u16,
     pub(crate) policy: LivePolicyArgs,
     pub(crate) timeout: Duration,
@@ -68,9 +68,7 @@ impl Place {
             [("RANK", &rank), ("NODE_RANK", &rank), ("WORLD_SIZE", &count), ("NNODES", &count)];
         plan.env.extend(place.map(|(name, value)| (name.into(), value.into())));
         plan.env.insert("MASTER_ADDR".into(), head.to_string().into());
-        if std::env::var_os("MASTER_PORT").is_none() {
-            plan.env.insert("MASTER_PORT".into(), self.port.to_string().into());
-        }
+        plan.env.insert("MASTER_PORT".into(), self.port.to_string().into());
     }
 
     fn job_args(&self, launcher: Launcher) -> Result<JobArgs, Failure> {

@@ -5,11 +5,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use railcheck_launcher::Surroundings;
 
 use super::hosts::{self, Host};
-use crate::{exit::Failure, files, values};
+use crate::{config::Given, exit::Failure, files, values};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Over ssh")]
@@ -35,13 +35,15 @@ fn command_line(text: &str) -> Result<CommandLine> {
 
 #[derive(clap::Args)]
 pub(crate) struct HostfileArgs {
+    #[command(flatten)]
+    given: Given,
     /// Take the hosts from a file in MPI's or DeepSpeed's form, and reach them by ssh
     #[arg(long, value_name = "FILE", help_heading = "Over ssh")]
     pub(crate) hostfile: Option<PathBuf>,
 }
 
 impl HostfileArgs {
-    /// Typed hosts come first, since a variable or the config file may name a hostfile.
+    /// Typed hosts come first, where the config file names a hostfile.
     pub(crate) fn hosts(&self, typed: &[String], example: &str) -> Result<Vec<Host>, Failure> {
         let of_allocation = || {
             let nodes = railcheck_launcher::allocation(&Surroundings::of_this_process(typed))?;
@@ -51,6 +53,7 @@ impl HostfileArgs {
         let hosts = match (typed, &self.hostfile) {
             ([], Some(path)) => read_hostfile(path),
             ([], None) => of_allocation(),
+            _ if self.given.has("hostfile") => Err(anyhow!("give hosts or --hostfile, not both")),
             _ => hosts::parse_list(&typed.join(",")).context("the host list"),
         };
         hosts.map_err(Failure::bad_input)

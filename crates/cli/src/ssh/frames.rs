@@ -48,7 +48,7 @@ pub(super) enum Message {
 pub(super) struct Prepared {
     pub(super) machine: Option<Text>,
     /// On which the job's own processes can meet, if this host is the head.
-    pub(super) free_port: u16,
+    pub(super) port: u16,
     /// The launcher's variables that the host's login sets otherwise.
     pub(super) own_variables: Vec<String>,
     /// Why the command cannot start there.

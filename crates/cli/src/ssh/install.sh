@@ -55,6 +55,8 @@
             fault="no program may run in ${1%/*} (noexec)"
         elif say send && ! fault=$(receive "$new" 2>&1); then
             fault="cannot write to ${1%/*}: ${fault##*: }"
+        elif ! has_size "$new"; then
+            fault="the copy was cut short"
         elif fault=$(ask "$new" digest) && [ "$fault" = "$digest" ]; then
             fault=$(publish "$new" "$1/railcheck" 2>&1)
         else

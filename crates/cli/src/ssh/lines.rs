@@ -61,10 +61,12 @@ pub(super) fn print(mut outputs: mpsc::Receiver<Output>) -> io::Result<watch::Re
     let page = |file: &File| Page { is_terminal: file.is_terminal(), ..Page::default() };
     let mut pages = [page(&stdout), page(&stderr)];
     let (reader_has_gone, printing) = watch::channel(false);
-    let mut has_lost_output = false;
+    let (mut has_lost_output, mut is_stdout_closed) = (false, false);
     std::thread::Builder::new().spawn(move || {
         while let Some(output) = outputs.blocking_recv() {
             let (mut file, text) = match output {
+                // The job is stopping, and must not wait for its backlog to be laid out.
+                Output::Host(_, Stream::Stdout, _) if is_stdout_closed => continue,
                 Output::Host(host, Stream::Stdout, bytes) => {
                     (&stdout, pages[0].lay_out(&host, Stream::Stdout, &bytes))
                 }
@@ -79,6 +81,7 @@ pub(super) fn print(mut outputs: mpsc::Receiver<Output>) -> io::Result<watch::Re
             };
             match file.write_all(&text) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    is_stdout_closed |= std::ptr::eq(file, &stdout);
                     reader_has_gone.send_replace(true);
                 }
                 // A full disk is no reason to stop a job.

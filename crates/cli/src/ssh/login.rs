@@ -226,7 +226,11 @@ impl<'a> Logins<'a> {
         match timeout(patience, connection.next_marked_line()).await {
             Ok(Ok(_)) => Ok(connection),
             Ok(Err(cause)) => Err(Refusal { cause, stderr: connection.process.stderr() }),
-            Err(_) => Err(anyhow!("no login in {}", humantime::format_duration(patience)).into()),
+            Err(_) => Err(anyhow!(
+                "no login in {} (--connect-timeout)",
+                humantime::format_duration(patience)
+            )
+            .into()),
         }
     }
 

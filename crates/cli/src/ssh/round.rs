@@ -132,7 +132,7 @@ impl Round {
                 rank,
                 count: self.sessions.len() as u32,
                 head: self.sessions[0].host.clone(),
-                port: self.sessions[0].prepared.free_port,
+                port: self.sessions[0].prepared.port,
                 policy: request.policy.clone(),
                 timeout: request.timeout,
                 command: request.command.into(),

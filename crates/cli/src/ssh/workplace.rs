@@ -31,6 +31,10 @@ const PASSED_PREFIXES: [&str; 9] = [
     "CUDA_VISIBLE_DEVICES",
 ];
 
+/// Each host needs its own, or none.
+const NAMING_A_HOST: [&str; 4] =
+    ["NCCL_HOSTID", "VLLM_HOST_IP", "SGLANG_HOST_IP", "DMLC_NODE_HOST"];
+
 pub(super) type Variables = BTreeMap<OsString, OsString>;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -121,7 +125,7 @@ fn is_passed(name: &OsStr) -> bool {
     };
     is_among(name, &SEARCH_PATHS)
         || is_among(name, &ACTIVATED)
-        || name.to_str().is_some_and(is_setting)
+        || name.to_str().is_some_and(is_setting) && !is_among(name, &NAMING_A_HOST)
 }
 
 fn assignment(demand: &OsStr) -> Result<(OsString, OsString)> {

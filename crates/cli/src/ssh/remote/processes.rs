@@ -1,32 +1,37 @@
 //! The command and all that it starts. Orphans are adopted, so a new session hides no process.
 
-use std::{collections::HashMap, fs, io, os::unix::process::CommandExt, process, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fs, io,
+    os::unix::process::CommandExt,
+    process,
+    time::Duration,
+};
 
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper, wait,
 };
 use tokio::{
     signal::unix::{self, SignalKind},
-    time::{Instant, sleep_until},
+    time::{Instant, timeout},
 };
 
 /// From the first signal until SIGKILL.
 pub(crate) const GRACE: Duration = Duration::from_secs(10);
 /// A process may be another user's, or stuck in a driver.
 const TIME_TO_DIE: Duration = Duration::from_secs(2);
-/// Catches what was forked during a round of SIGKILL.
-const KILL_INTERVAL: Duration = Duration::from_millis(50);
+/// Nothing announces a process that is forked or adopted during a stop.
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 pub(super) struct Processes {
     child_ended: unix::Signal,
     /// Until it has exited. It leads a process group.
     command: Option<Pid>,
-    stopping: Option<Stopping>,
-}
-
-struct Stopping {
-    kill_at: Instant,
-    has_warned_orphans: bool,
+    kill_at: Option<Instant>,
+    /// The signal that each process group was last sent.
+    signalled: HashMap<Pid, Signal>,
+    /// Sent SIGTERM one by one, since they ignored what their group was sent.
+    terminated: HashSet<Pid>,
 }
 
 pub(super) enum Change {
@@ -39,7 +44,14 @@ pub(super) enum Change {
 impl Processes {
     pub(super) fn new() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
-        Ok(Self { child_ended: unix::signal(SignalKind::child())?, command: None, stopping: None })
+        let child_ended = unix::signal(SignalKind::child())?;
+        Ok(Self {
+            child_ended,
+            command: None,
+            kill_at: None,
+            signalled: HashMap::new(),
+            terminated: HashSet::new(),
+        })
     }
 
     pub(super) fn start(&mut self, mut command: process::Command) -> io::Result<()> {
@@ -50,13 +62,11 @@ impl Processes {
     /// The signal goes to the command's group, as a terminal's would. A launcher such as torchrun
     /// passes it on, and a second one would cut its workers' clean-up short.
     pub(super) fn stop(&mut self, signal: Signal) {
-        let kill_at = Instant::now() + if signal == Signal::KILL { Duration::ZERO } else { GRACE };
-        if let Some(stopping) = &mut self.stopping {
-            stopping.kill_at = stopping.kill_at.min(kill_at);
-            return;
+        if let Some(leader) = self.command.filter(|_| self.kill_at.is_none()) {
+            self.signal_group(leader, signal);
         }
-        self.stopping = Some(Stopping { kill_at, has_warned_orphans: false });
-        self.command.map(|leader| kill_process_group(leader, signal));
+        let kill_at = Instant::now() + if signal == Signal::KILL { Duration::ZERO } else { GRACE };
+        self.kill_at = Some(self.kill_at.map_or(kill_at, |earlier| earlier.min(kill_at)));
     }
 
     /// Safe to cancel.
@@ -66,63 +76,86 @@ impl Processes {
                 Ok(Some((pid, status))) if Some(pid) == self.command => {
                     self.command = None;
                     let by_signal = status.terminating_signal().map(|signal| 128 + signal);
-                    return Change::CommandExited(
-                        by_signal.or(status.exit_status()).unwrap_or(1) as u8
-                    );
+                    let code = by_signal.or(status.exit_status()).unwrap_or(1);
+                    return Change::CommandExited(code as u8);
                 }
                 Ok(Some(_)) => continue,
                 Ok(None) => true,
                 Err(_) => false,
             };
-            let Some(stopping) = &mut self.stopping else {
+            let Some(kill_at) = self.kill_at else {
                 self.child_ended.recv().await;
                 continue;
             };
-            let now = Instant::now();
+            let pids = || descendants().into_iter().map(|process| process.pid);
             if !has_children {
                 return Change::Stopped(Vec::new());
-            } else if now >= stopping.kill_at + TIME_TO_DIE {
-                return Change::Stopped(descendants());
-            } else if now >= stopping.kill_at {
-                signal_all(Signal::KILL);
-            } else if self.command.is_none() && !stopping.has_warned_orphans {
-                stopping.has_warned_orphans = true;
-                signal_all(Signal::TERM);
+            } else if Instant::now() >= kill_at + TIME_TO_DIE {
+                return Change::Stopped(pids().map(Pid::as_raw_pid).collect());
+            } else if Instant::now() >= kill_at {
+                pids().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+            } else if self.command.is_none() {
+                self.signal_orphans();
             }
-            tokio::select! {
-                _ = self.child_ended.recv() => {}
-                () = sleep_until(stopping.kill_at.max(now + KILL_INTERVAL)) => {}
+            let _ = timeout(LOOK_AGAIN, self.child_ended.recv()).await;
+        }
+    }
+
+    /// Those that have heeded no signal yet. A shell's background jobs ignore SIGINT.
+    fn signal_orphans(&mut self) {
+        for orphan in descendants().into_iter().filter(|process| process.parent == getpid()) {
+            match self.signalled.get(&orphan.group) {
+                None => self.signal_group(orphan.group, Signal::TERM),
+                Some(&sent) if orphan.ignores(sent) && !self.terminated.contains(&orphan.pid) => {
+                    self.terminated.insert(orphan.pid);
+                    let _ = kill_process(orphan.pid, Signal::TERM);
+                }
+                Some(_) => {}
             }
         }
     }
-}
 
-fn signal_all(signal: Signal) {
-    for pid in descendants().into_iter().filter_map(Pid::from_raw) {
-        let _ = kill_process(pid, signal);
+    fn signal_group(&mut self, group: Pid, signal: Signal) {
+        self.signalled.insert(group, signal);
+        let _ = kill_process_group(group, signal);
     }
 }
 
-fn descendants() -> Vec<i32> {
-    let mut children = HashMap::<i32, Vec<i32>>::new();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let pid = entry.file_name().to_str().and_then(|name| name.parse().ok());
-        if let Some((pid, parent)) = pid.zip(pid.and_then(parent_of)) {
-            children.entry(parent).or_default().push(pid);
-        }
+struct Process {
+    pid: Pid,
+    parent: Pid,
+    group: Pid,
+    /// A bit for each, from signal 1.
+    ignored_signals: u64,
+}
+
+impl Process {
+    fn read(pid: &str) -> Option<Self> {
+        let parse = |pid: &str| Pid::from_raw(pid.parse().ok()?);
+        let (pid, stat) = (parse(pid)?, fs::read(format!("/proc/{pid}/stat")).ok()?);
+        // The program's name comes before, in brackets, and may hold anything.
+        let stat = String::from_utf8_lossy(&stat);
+        let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+        let ignored_signals = fields.get(30)?.parse().ok()?;
+        Some(Self { pid, parent: parse(fields[1])?, group: parse(fields[2])?, ignored_signals })
     }
-    let mut found = children.remove(&(process::id() as i32)).unwrap_or_default();
+
+    fn ignores(&self, signal: Signal) -> bool {
+        self.ignored_signals >> (signal.as_raw() - 1) & 1 == 1
+    }
+}
+
+fn descendants() -> Vec<Process> {
+    let mut children = HashMap::<Pid, Vec<Process>>::new();
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    for process in entries.filter_map(|entry| Process::read(entry.file_name().to_str()?)) {
+        children.entry(process.parent).or_default().push(process);
+    }
+    let mut found = children.remove(&getpid()).unwrap_or_default();
     let mut next = 0;
-    while let Some(pid) = found.get(next) {
-        found.extend(children.remove(pid).unwrap_or_default());
+    while let Some(process) = found.get(next) {
+        found.extend(children.remove(&process.pid).unwrap_or_default());
         next += 1;
     }
     found
-}
-
-fn parent_of(pid: i32) -> Option<i32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The program's name comes before, in brackets, and may hold anything.
-    let stat = String::from_utf8_lossy(&stat);
-    stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
 }

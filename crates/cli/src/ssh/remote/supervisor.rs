@@ -1,7 +1,9 @@
 //! The host's end of the session. However that ends, the command's processes end too.
 
 use std::{
-    env, io,
+    env,
+    ffi::OsStr,
+    io,
     net::TcpListener,
     ops::Range,
     os::{
@@ -124,10 +126,14 @@ impl Supervisor {
     fn prepare(&mut self, workplace: &Workplace) {
         let fitted = workplace.fit(env::vars_os().collect());
         let mut ports = std::iter::repeat_with(|| fastrand::u16(PORTS)).take(100);
-        let free_port = ports.find(|&port| TcpListener::bind(("0.0.0.0", port)).is_ok());
+        let named = fitted.iter().find_map(|fitted| {
+            fitted.variables.get(OsStr::new("MASTER_PORT"))?.to_str()?.trim().parse().ok()
+        });
+        let port =
+            named.or_else(|| ports.find(|&port| TcpListener::bind(("0.0.0.0", port)).is_ok()));
         let _ = self.messages.send(Message::Prepared(Prepared {
             machine: this_node::machine(),
-            free_port: free_port.unwrap_or(PORTS.start),
+            port: port.unwrap_or(PORTS.start),
             own_variables: fitted.iter().flat_map(|fitted| fitted.own_variables.clone()).collect(),
             obstacle: fitted.as_ref().err().map(ToString::to_string),
         }));
