@@ -37,7 +37,7 @@ def test_workers_agree_inside_torchrun(hosts, torchrun):
     assert shown == [f"{rank} 10.1.0.1 {hosts[rank // 2].interface}" for rank in range(4)]
 
 
-def test_an_elastic_job_is_not_held_up(hosts):
+def test_an_elastic_job_with_nowhere_to_meet_is_not_held_up(hosts):
     run = hosts[0].start("railcheck", "run", "--", "echo", "started", env={"PET_NNODES": "2:4"})
     assert run.expect(0).stdout == "started\n"
     assert "nothing was checked" in run.stderr

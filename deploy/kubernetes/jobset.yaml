@@ -5,8 +5,8 @@ kind: JobSet
 metadata:
   name: train
 spec:
-  # A pod that started again by itself would wait for peers that have long since agreed.
-  # With backoffLimit 0 below, one pod's failure restarts them all.
+  # Training cannot go on without a pod, so with backoffLimit 0 below,
+  # one pod's failure restarts them all.
   failurePolicy:
     maxRestarts: 3
   network:
@@ -49,7 +49,7 @@ spec:
                       value: $(JOBSET)-node-0-0.$(JOBSET)
                     # The last pod may wait this long for a machine and for its image.
                     - name: RAILCHECK_TIMEOUT
-                      value: 20m
+                      value: 1h
                   resources:
                     limits:
                       nvidia.com/gpu: 2

@@ -123,6 +123,12 @@ class Host:
         self.addresses[interface] = str(ip_interface(cidr).ip)
         self._cluster.write_names()
 
+    def move_to(self, cidr: str) -> None:
+        """Gives `interface` another address, to which the host's name then resolves."""
+        self.sh(f"ip -4 address flush {self.interface}; ip address add {cidr} dev {self.interface}")
+        self.addresses[self.interface] = str(ip_interface(cidr).ip)
+        self._cluster.write_names()
+
     def add_docker0(self) -> None:
         """A bridge with a container on it, and the same address as on every other host."""
         self.sh(f"""

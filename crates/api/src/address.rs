@@ -1,13 +1,14 @@
 //! Where a coordinator listens.
 
-use std::{fmt, net::IpAddr, str::FromStr};
+use std::{fmt, net::IpAddr, ops::Range, str::FromStr};
 
 use railcheck_model::Text;
+use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_PORT: u16 = 29617;
 
 /// `HOST`, `HOST:PORT`, `[IPV6]:PORT` or a bare IPv6 address.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub host: Text,
     pub port: Option<u16>,
@@ -64,13 +65,15 @@ impl fmt::Display for Address {
     }
 }
 
-/// The ports that a job's embedded coordinator tries, in order. They lie above the default port
-/// and below Kubernetes' node ports and Linux's ephemeral range.
+/// Above the default port, and below Kubernetes' node ports and Linux's ephemeral range.
+pub const RENDEZVOUS_PORTS: Range<u16> = DEFAULT_PORT + 1..29_998;
+
+/// The ports that a job's embedded coordinator tries, in order.
 pub fn rendezvous_ports(job: &str) -> [u16; 4] {
-    const SPAN: u16 = 380;
+    const SPAN: u16 = RENDEZVOUS_PORTS.end - RENDEZVOUS_PORTS.start;
     let [low, high, ..] = *blake3::hash(job.as_bytes()).as_bytes();
     let first = u16::from_le_bytes([low, high]) % SPAN;
-    [0, 1, 2, 3].map(|step| DEFAULT_PORT + 1 + (first + step * 97) % SPAN)
+    [0, 1, 2, 3].map(|step| RENDEZVOUS_PORTS.start + (first + step * 97) % SPAN)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ pub mod protocol;
 pub mod server;
 pub mod tls;
 
-pub use address::{Address, BadAddress, DEFAULT_PORT, rendezvous_ports};
+pub use address::{Address, BadAddress, DEFAULT_PORT, RENDEZVOUS_PORTS, rendezvous_ports};
 pub use convert::Protobuf;
 #[cfg(feature = "fuzz")]
 pub use convert::fuzz;

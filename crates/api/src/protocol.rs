@@ -76,6 +76,10 @@ pub struct Joining {
     pub waits_elsewhere: bool,
     pub is_head: bool,
     pub route_to_head: Option<RouteToHead>,
+    pub most_nodes: Option<u32>,
+    pub command: Option<Text>,
+    /// The node's own copy of the verdict, once its command runs. It then asks for none.
+    pub runs_under: Option<Arc<Outcome>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -108,6 +112,9 @@ impl Joining {
             waits_elsewhere: false,
             is_head: false,
             route_to_head: None,
+            most_nodes: None,
+            command: None,
+            runs_under: None,
         }
     }
 }
@@ -180,6 +187,7 @@ pub struct Progress {
     pub expected: u32,
     pub awaited: Text,
     pub reports: bool,
+    pub peers_are_running: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -9,10 +9,11 @@ use railcheck_api::{
     tls::{Identity, Tls},
 };
 use railcheck_coordinator::Munge;
+use serde::{Deserialize, Serialize};
 
 use crate::{exit::Failure, files, values};
 
-#[derive(clap::Args)]
+#[derive(Clone, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "Coordinator")]
 pub(crate) struct ConnectionArgs {
     /// The coordinator as HOST[:PORT], or a list of those that stand in for each other
@@ -26,7 +27,7 @@ pub(crate) struct ConnectionArgs {
     insecure: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, Serialize, Deserialize, clap::Args)]
 pub(crate) struct TokenArgs {
     /// A file that holds your token for the coordinator, or the job's for --rendezvous
     #[arg(long, value_name = "FILE", help_heading = "Coordinator")]

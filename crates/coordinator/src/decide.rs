@@ -65,7 +65,16 @@ pub(crate) async fn decide(
     nodes: &mut [Node],
     question: Question<'_>,
 ) -> Result<(Outcome, Option<Arc<ProbeLog>>), JoinError> {
-    let mut log = will_probe(nodes, question.policy).then(ProbeLog::default);
+    decide_after(ProbeLog::default(), nodes, question).await
+}
+
+/// As [`decide`], for nodes whose paths have been probed before.
+pub(crate) async fn decide_after(
+    earlier: ProbeLog,
+    nodes: &mut [Node],
+    question: Question<'_>,
+) -> Result<(Outcome, Option<Arc<ProbeLog>>), JoinError> {
+    let mut log = will_probe(nodes, question.policy).then_some(earlier);
     let head = nodes.first().map(|node| node.inventory.node.clone());
     let input = Arc::new((inventories(nodes), question.policy.clone()));
     let mut session = Session::new(nodes, question.probe_timeout, question.deadline);

@@ -7,6 +7,7 @@ use railcheck_model::{Text, hostlist};
 use crate::{
     Error, Need, Surroundings,
     inference::infer,
+    latecomers,
     launchers::{self, Enclosure, Launch, is_same_host, slurm},
 };
 
@@ -46,6 +47,10 @@ pub struct Identity {
     pub nodes: Option<Text>,
     /// Where absent, `world_size` is present.
     pub node_count: Option<u32>,
+    /// Present for an elastic job, whose `node_count` is its least.
+    pub most_nodes: Option<u32>,
+    /// A node may start, or start again, while the others are running.
+    pub may_have_latecomers: bool,
     pub node_rank: Option<u32>,
     /// 0 where the launcher starts one process a node, or does not say.
     pub local_rank: u32,
@@ -176,6 +181,7 @@ pub fn identify(around: &Surroundings, flags: &Flags) -> Result<Identity, Error>
 fn conclude(launch: Launch, around: &Surroundings, flags: &Flags) -> Result<Identity, Error> {
     let listed_as = launch.node.clone().unwrap_or_else(|| around.hostname.clone());
     let mut launch = overrule(launch, flags);
+    let most_nodes = latecomers::let_elastic_job_meet(&mut launch, around, flags);
     launch.enclosures.retain(|enclosure| enclosure.holds(launch.node_count));
     if let Some((rank, count)) = launch.node_rank.zip(launch.node_count).filter(|(r, n)| r >= n) {
         return Err(Error::RankOutside { rank, count });
@@ -186,6 +192,8 @@ fn conclude(launch: Launch, around: &Surroundings, flags: &Flags) -> Result<Iden
     let origin: BTreeMap<Text, Text> =
         launch.enclosures.iter().map(|outer| (outer.kind.into(), outer.id.clone())).collect();
     Ok(Identity {
+        most_nodes,
+        may_have_latecomers: latecomers::may_have_latecomers(&launch, around),
         site_job: site_job(&job, &launch, &around.hostname),
         job,
         munge: slurm::munge(around).filter(|_| origin.contains_key(slurm::JOB)),

@@ -6,6 +6,7 @@ mod command;
 mod files;
 mod identity;
 mod inference;
+mod latecomers;
 mod launchers;
 mod options;
 mod settlement;
@@ -22,7 +23,7 @@ pub use identity::{Alone, Flags, Identity, Inferred, Meeting, Munge, Rendezvous,
 pub use launchers::{allocation, servers};
 pub use settlement::{Addresses, Settlement, launchers_head, settle};
 pub use surroundings::Surroundings;
-pub use torchrun::{torchrun_head, torchrun_timeout};
+pub use torchrun::{torchrun_head, torchrun_port, torchrun_timeout};
 
 /// Each of these is bad usage or input.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -23,6 +23,11 @@ pub fn torchrun_head(around: &Surroundings) -> Option<&str> {
     Torchrun::find(around).filter(Torchrun::is_hosted_by_a_node)?.host()
 }
 
+/// The port that goes with [`torchrun_head`].
+pub fn torchrun_port(around: &Surroundings) -> Option<u16> {
+    Torchrun::find(around).map(|torchrun| torchrun.port().unwrap_or(torchrun.default_port()))
+}
+
 /// The longest wait for the other nodes that the user has given torchrun.
 pub fn torchrun_timeout(around: &Surroundings) -> Option<Duration> {
     let conf = Torchrun::find(around)?.option("rdzv_conf")?;

@@ -19,8 +19,12 @@ mod severity;
 mod survey;
 mod tally;
 
+use std::collections::BTreeMap;
+
 pub use probing::Step;
-use railcheck_model::{Decision, Inventory, Policy, ProbeMode, hostlist, probe::ProbeResult};
+use railcheck_model::{
+    Decision, Inventory, Library, LibraryShare, Policy, ProbeMode, hostlist, probe::ProbeResult,
+};
 
 use crate::{draft::Draft, outcome::ProbeEvidence, survey::Probed};
 
@@ -43,4 +47,14 @@ pub fn next_step(inventories: &[&Inventory], policy: &Policy, passes: &[Vec<Prob
         return Step::Decided(Box::new(plan(inventories, policy)));
     }
     probing::next_step(&in_order(inventories), policy, passes)
+}
+
+/// What each library gets on nodes whose variables can no longer change, given the probes so far.
+/// One that fails, or may, is left out.
+pub fn shares_alone(
+    inventories: &[&Inventory],
+    policy: &Policy,
+    passes: &[Vec<ProbeResult>],
+) -> BTreeMap<Library, LibraryShare> {
+    probing::shares_alone(&in_order(inventories), policy, passes)
 }

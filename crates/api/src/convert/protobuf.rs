@@ -7,6 +7,7 @@ use super::{Wire, invalid};
 use crate::{
     history::{ProbeLog, RoundSummary},
     pb,
+    protocol::FromMember,
 };
 
 /// The API's messages never change incompatibly, so these bytes are fit to keep.
@@ -35,3 +36,4 @@ protobuf!(Outcome as pb::Outcome, through Option<pb::Outcome>);
 protobuf!(RoundSummary as pb::RoundSummary, through pb::RoundSummary);
 protobuf!(ProbeLog as pb::ProbeLog, through pb::ProbeLog);
 protobuf!(NodeChange as pb::NodeChange, through pb::NodeChange);
+protobuf!(FromMember as pb::JoinRequest, through pb::JoinRequest);

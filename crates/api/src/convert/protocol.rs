@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use railcheck_model::{Invalid, limits::NODES, variables};
+use railcheck_model::{Invalid, Outcome, limits::NODES, variables};
 
 use super::{Wire, empty_if_absent, field, invalid, present, required, same_fields, within};
 use crate::{
@@ -48,8 +48,8 @@ same_fields!(Joining as pb::Joining {
     job, nonce, round, node_count, node_rank, world_size, local_size, nodes, policy, report_only,
     timeout = timeout_ms, probe_timeout = probe_timeout_ms, inventory,
     inventory_age = inventory_age_ms, abilities, origin, machine, waits_elsewhere, is_head,
-    route_to_head,
-} then finish_joining);
+    route_to_head, most_nodes, command,
+} and { runs_under: None } then finish_joining);
 same_fields!(RouteToHead as pb::RouteToHead { source, head });
 
 fn finish_joining(join: Joining) -> Result<Joining, Invalid> {
@@ -60,6 +60,9 @@ fn finish_joining(join: Joining) -> Result<Joining, Invalid> {
     ensure(count as usize <= NODES, "node_count", || format!("is over the limit of {NODES}"))?;
     let has_place = join.node_rank.is_none_or(|rank| rank < count);
     ensure(has_place, "node_rank", || format!("must be below {count}"))?;
+    let can_grow =
+        join.most_nodes.is_none_or(|most| join.node_count.is_some_and(|least| least <= most));
+    ensure(can_grow, "most_nodes", || "needs a node_count that is no larger".into())?;
     let most = limits::ORIGINS;
     ensure(join.origin.len() <= most, "origin", || format!("has over {most} entries"))?;
     Ok(Joining {
@@ -67,6 +70,15 @@ fn finish_joining(join: Joining) -> Result<Joining, Invalid> {
         probe_timeout: probe_timeout(join.probe_timeout)?,
         ..join
     })
+}
+
+fn read_running(wire: pb::Running) -> Result<Joining, Invalid> {
+    let joining: Joining = field("join", required("join", wire.join)?)?;
+    let outcome: Outcome = field("outcome", wire.outcome)?;
+    let nodes = outcome.plan.as_ref().map(|plan| &plan.nodes[..]);
+    let is_own = matches!(nodes, Some([own]) if own.name == joining.inventory.node);
+    ensure(is_own, "outcome", || "must hold the plan of this node alone".into())?;
+    Ok(Joining { runs_under: Some(outcome.into()), ..joining })
 }
 
 const PROBES: [i32; 2] = [pb::ProbeKind::Tcp as i32, pb::ProbeKind::Rdma as i32];
@@ -103,7 +115,7 @@ empty_if_absent!(Abilities);
 same_fields!(Hello as pb::Hello { instance, inventory, abilities });
 same_fields!(Publication as pb::Publication { inventory, digest });
 present!(Publication as pb::Publication);
-same_fields!(Progress as pb::Progress { present, expected, awaited, reports });
+same_fields!(Progress as pb::Progress { present, expected, awaited, reports, peers_are_running });
 same_fields!(NodeVerdict as pb::NodeVerdict { outcome, reports });
 same_fields!(Lease as pb::Lease { heartbeat = heartbeat_ms, lease = lease_ms });
 
@@ -111,7 +123,13 @@ impl Wire<pb::JoinRequest> for FromMember {
     fn write(&self) -> pb::JoinRequest {
         use join_request::Message as M;
         let message = match *self {
-            Self::Join(ref joining) => M::Join(joining.write()),
+            Self::Join(ref joining) => match &joining.runs_under {
+                None => M::Join(joining.write()),
+                Some(outcome) => M::Running(pb::Running {
+                    join: Some(joining.write()),
+                    outcome: Some(Outcome::write(outcome)),
+                }),
+            },
             Self::Answer(ref answer) => M::Answer(answer.write()),
             Self::Acknowledge { wait_for_all } => {
                 M::Acknowledgement(pb::Acknowledgement { wait_for_all })
@@ -124,6 +142,7 @@ impl Wire<pb::JoinRequest> for FromMember {
         use join_request::Message as M;
         Ok(match required("message", wire.message)? {
             M::Join(join) => Self::Join(Box::new(field("join", join)?)),
+            M::Running(running) => Self::Join(Box::new(read_running(running)?)),
             M::Answer(answer) => Self::Answer(field("answer", answer)?),
             M::Acknowledgement(acknowledgement) => {
                 Self::Acknowledge { wait_for_all: acknowledgement.wait_for_all }

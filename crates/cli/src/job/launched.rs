@@ -139,6 +139,7 @@ pub(crate) fn check_size(command: &[OsString], count: usize) -> Result<(), Failu
     let typed = match identity.meeting {
         _ if is_standalone => Some(1),
         Meeting::Alone(railcheck_launcher::Alone::Elastic) => None,
+        _ if identity.most_nodes.is_some() => None,
         _ => identity.node_count,
     };
     match typed.filter(|&typed| typed as usize != count) {

@@ -12,12 +12,16 @@ use tokio::time::{Instant, timeout};
 use super::{
     Invocation, Role,
     adapt::{LocalFacts, TypedHead},
+    keeper::{self, Running},
     progress::Progress,
     prolog,
     rendezvous::Dialer,
     this_node, unchecked,
 };
-use crate::exit::{Exit, Failure};
+use crate::{
+    exit::{Exit, Failure},
+    output,
+};
 
 const SITE: &str = "the coordinator";
 /// How long a site's coordinator has a job to itself, before the job's own is tried beside it.
@@ -47,15 +51,27 @@ pub(super) async fn meet(
     };
     let dialer = rendezvous.map(|rendezvous| Dialer::new(job, rendezvous)).transpose()?;
     let meeting = meet_through(job, dialer.as_ref(), progress);
-    let result = unchecked::unless_alone(job, rendezvous, progress, meeting).await;
+    let result = tokio::select! {
+        biased;
+        result = unchecked::unless_alone(job, rendezvous, progress, meeting) => result,
+        failure = unchecked::once_torchrun_goes_without_us(job, progress) => Err(failure),
+    };
     if let Some(dialer) = dialer {
         dialer.close().await;
     }
     match result {
+        Ok((outcome, (facts, to_keep))) => {
+            if let Some(Err(error)) = to_keep.as_ref().map(keeper::start) {
+                output::note(&format!(
+                    "no node that comes later can be checked against this one: {error}"
+                ));
+            }
+            Ok((outcome, facts))
+        }
         Err(failure) if job.role == Role::WarningProlog && failure.exit == Exit::NoVerdict => {
             Err(prolog::go_without(job, failure))
         }
-        result => result,
+        Err(failure) => Err(failure),
     }
 }
 
@@ -72,11 +88,18 @@ async fn meet_through(
     job: &Invocation<'_>,
     dialer: Option<&Arc<Dialer>>,
     progress: &Progress,
-) -> Result<(Outcome, LocalFacts), Failure> {
+) -> Result<(Outcome, (LocalFacts, Option<keeper::Settings>)), Failure> {
     let deadline = Instant::now() + job.timeout();
     progress.wait_for("this node's inventory");
     let source = discover(job).await?;
-    let joining = joining(job, &source, deadline)?;
+    let mut joining = joining(job, &source, deadline)?;
+    if job.identity.may_have_latecomers {
+        joining.is_head = match dialer {
+            Some(dialer) => dialer.should_host().await,
+            None => job.identity.node_rank.is_none_or(|rank| rank == 0),
+        };
+    }
+    let first_joining = joining.clone();
     let named_head = torchrun_head(&job.around).filter(|_| !job.role.is_prolog());
     // Nodes that meet at the typed head show by that alone that they reach it.
     let meets_at_head = job.args.rendezvous.is_none();
@@ -125,7 +148,9 @@ async fn meet_through(
         is_embedded && meets_at_head,
     )
     .await;
-    Ok((verdict.outcome, facts))
+    let joining = Joining { inventory: source.latest().inventory, ..first_joining };
+    let to_keep = to_keep(job, dialer, joining, &verdict.outcome).await?;
+    Ok((verdict.outcome, (facts, to_keep)))
 }
 
 /// `route` is to the host that the user typed for torchrun.
@@ -147,6 +172,27 @@ pub(super) async fn local_facts(
     LocalFacts::gather(around, &source.latest().inventory, typed_head).await
 }
 
+/// What the node must go on telling, if other nodes may come while its command runs.
+async fn to_keep(
+    job: &Invocation<'_>,
+    dialer: Option<&Arc<Dialer>>,
+    joining: Joining,
+    outcome: &Outcome,
+) -> Result<Option<keeper::Settings>, Failure> {
+    if joining.command.is_none() || outcome.plan.is_none() {
+        return Ok(None);
+    }
+    let mut settings = keeper::Settings::default();
+    if matches!(job.identity.meeting, Meeting::Coordinator { .. }) {
+        let running = Running::new(at_site(job, joining.clone())?, outcome);
+        settings.site = Some((job.args.connection.clone(), job.args.token.clone(), running));
+    }
+    if let Some(dialer) = dialer {
+        settings.rendezvous = dialer.lasting().await.map(|to| (to, Running::new(joining, outcome)));
+    }
+    Ok((settings.site.is_some() || settings.rendezvous.is_some()).then_some(settings))
+}
+
 pub(super) fn joining(
     job: &Invocation<'_>,
     source: &Source,
@@ -164,8 +210,21 @@ pub(super) fn joining(
         timeout: deadline - Instant::now(),
         probe_timeout: job.args.policy.probe_timeout,
         machine: this_node::machine(),
+        most_nodes: identity.most_nodes,
+        command: this_node::command(&job.around)
+            .filter(|_| identity.may_have_latecomers && job.role == Role::Apply)
+            .map(Into::into),
         ..source.joining(identity.job.clone(), new_nonce()?)
     })
+}
+
+fn at_site(job: &Invocation<'_>, joining: Joining) -> Result<Joining, Failure> {
+    let mut origin = job.identity.origin.clone();
+    // In plain text, the coordinator takes all callers for one user.
+    if job.args.connection.authority().is_none() && job.args.token.token()?.is_none() {
+        origin.insert("user".into(), this_node::user().into());
+    }
+    Ok(Joining { job: job.identity.site_job.clone(), origin, ..joining })
 }
 
 async fn meet_at_site(
@@ -177,12 +236,7 @@ async fn meet_at_site(
 ) -> Result<Met, Failure> {
     let (args, identity) = (job.args, &job.identity);
     let site = args.connection.user_client(&args.token)?;
-    let mut origin = identity.origin.clone();
-    // In plain text, the coordinator takes all callers for one user.
-    if args.connection.authority().is_none() && args.token.token()?.is_none() {
-        origin.insert("user".into(), this_node::user().into());
-    }
-    let at_site = Joining { job: identity.site_job.clone(), origin, ..joining.clone() };
+    let at_site = at_site(job, joining.clone())?;
     let patience =
         (job.role == Role::EnforcingProlog).then_some(prolog::TIME_TO_REACH_THE_COORDINATOR);
     let tell = |event| progress.tell(event);

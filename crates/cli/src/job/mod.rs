@@ -1,8 +1,10 @@
 //! What `run` and `env` share: finding the job, and coming away with this node's verdict.
 
 mod adapt;
+mod detached;
 mod flags;
 mod job_port;
+mod keeper;
 pub(crate) mod launched;
 mod meeting;
 pub(crate) mod progress;
@@ -22,7 +24,7 @@ use railcheck_model::{Code, NodePlan, Outcome, Policy, Severity, variables};
 use tokio::time::Instant;
 
 use self::{adapt::LocalFacts, progress::Progress};
-pub(crate) use self::{flags::JobArgs, rendezvous::host};
+pub(crate) use self::{detached::take_over, flags::JobArgs};
 use crate::{
     exit::{Exit, Failure},
     output, runtime, signals,

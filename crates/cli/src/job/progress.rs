@@ -73,13 +73,16 @@ impl Progress {
         self.state.borrow().present.map(|(_, since)| since)
     }
 
-    /// Whether all nodes have come, and the verdict is being made.
+    /// Whether all nodes have come or are running, and the verdict is being made.
     pub(super) fn is_deciding(&self) -> bool {
         self.state.borrow().is_deciding
     }
 
     pub(crate) fn tell(&self, event: Event) {
-        self.state.borrow_mut().is_deciding = matches!(event, Event::Asked);
+        self.state.borrow_mut().is_deciding = match &event {
+            Event::Progress(round) => round.peers_are_running,
+            event => *event == Event::Asked,
+        };
         let detail = match event {
             Event::Accepted { note: Some(note), .. } => {
                 self.clear();
@@ -92,8 +95,10 @@ impl Progress {
                 if round.present > present.map_or(1, |(before, _)| before) {
                     *present = Some((round.present, Instant::now()));
                 }
-                let text =
-                    format!("{} ({} of {} are here)", round.awaited, round.present, round.expected);
+                let mut text = round.awaited.to_string();
+                if round.present < round.expected {
+                    text += &format!(" ({} of {} are here)", round.present, round.expected);
+                }
                 Detail::Peers { text, reports: round.reports }
             }
             Event::Disconnected(cause) => {

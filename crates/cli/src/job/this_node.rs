@@ -8,6 +8,7 @@ use std::{
 
 use nix::unistd::{Uid, User};
 use railcheck_api::{DEFAULT_PORT, protocol::RouteToHead};
+use railcheck_launcher::Surroundings;
 use railcheck_model::Text;
 use tokio::{net::lookup_host, time::timeout};
 
@@ -24,6 +25,12 @@ pub(crate) fn machine() -> Option<Text> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let namespace = fs::read_link("/proc/self/ns/net").ok()?;
     Some(format!("{} {}", boot.trim(), namespace.display()).into())
+}
+
+/// A hash of the command, without its digits since it may hold the node's rank.
+pub(super) fn command(around: &Surroundings) -> Option<String> {
+    let words = around.command.join("\0").replace(|letter: char| letter.is_ascii_digit(), "");
+    (!words.is_empty()).then(|| blake3::hash(words.as_bytes()).to_string())
 }
 
 pub(crate) async fn resolve(host: &str) -> Vec<IpAddr> {

@@ -1,10 +1,10 @@
 //! Jobs that start although nothing was checked: those that cannot be identified, and those that
 //! were only inferred and whose other nodes do not come.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use anyhow::anyhow;
-use railcheck_launcher::{Inferred, Rendezvous};
+use railcheck_launcher::{Inferred, Rendezvous, torchrun_head, torchrun_port};
 use railcheck_model::{Code, Finding, Outcome, Policy, TransportPolicy};
 use tokio::time::{Instant, sleep};
 
@@ -105,6 +105,31 @@ async fn sign_of_absence(
     watched.unwrap_or_else(|| {
         format!("they did not all come within {}", humantime::format_duration(least))
     })
+}
+
+/// Completes if an elastic job's store is up, and no running node has turned up for `--max-delay`.
+/// Its first node does not run railcheck then, or cannot be reached on railcheck's ports.
+pub(super) async fn once_torchrun_goes_without_us(
+    job: &Invocation<'_>,
+    progress: &Progress,
+) -> Failure {
+    let store = torchrun_head(&job.around).zip(torchrun_port(&job.around));
+    let Some((host, port)) = store.filter(|_| job.identity.most_nodes.is_some()) else {
+        return pending().await;
+    };
+    sleep(TIME_BEFORE_WATCHING).await;
+    loop {
+        job_port::is_served(host, port).await;
+        let was_deciding = progress.is_deciding();
+        sleep(job.args.max_delay).await;
+        if !was_deciding && !progress.is_deciding() {
+            progress.end();
+            return go_on(
+                job,
+                &format!("torchrun's store on {host} is up, and railcheck does not answer there"),
+            );
+        }
+    }
 }
 
 /// `None` if the port cannot be watched.

@@ -9,21 +9,30 @@ use railcheck_model::{Code, Finding, Plan, Policy, Text};
 use super::{Presence, Size, brief, error};
 
 pub(crate) fn contradictions(members: &[&Joining], presence: &Presence) -> Vec<Finding> {
-    let size =
-        |member: &Joining| format!("{} {}", Size::of(member).number(), Size::of(member).unit());
+    let size = |member: &Joining| Size::of(member).to_string();
     let sizes = disagreement(members, "size", size, "pass the same --nnodes on every node");
     let places = shared_ranks(members);
     let too_many = (sizes.is_none() && places.is_none()).then(|| too_many(members, presence));
-    let policies = disagreement(
+    [
+        two_jobs(members),
+        sizes,
+        places,
+        too_many.flatten(),
+        shared_names(members),
+        other_policies(members),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+pub(crate) fn other_policies(members: &[&Joining]) -> Option<Finding> {
+    disagreement(
         members,
         "policy",
         |member| flags(&member.policy, member.report_only),
         "pass the same flags on every node; RAILCHECK_ variables and config files count too",
-    );
-    [two_jobs(members), sizes, places, too_many.flatten(), shared_names(members), policies]
-        .into_iter()
-        .flatten()
-        .collect()
+    )
 }
 
 fn names<'a>(members: impl IntoIterator<Item = &'a &'a Joining>) -> Vec<Text> {
@@ -106,7 +115,8 @@ fn shared_ranks(members: &[&Joining]) -> Option<Finding> {
 
 fn too_many(members: &[&Joining], presence: &Presence) -> Option<Finding> {
     let (present, size, unit) = (presence.present, presence.size.number(), presence.size.unit());
-    (present > size).then(|| {
+    // torchrun keeps nodes beyond an elastic job's largest size as spares.
+    (present > size && !matches!(presence.size, Size::Elastic { .. })).then(|| {
         error(
             Code::JobMismatch,
             names(members),

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use railcheck_model::{Code, Finding, Outcome, Policy, Severity, Text, hostlist};
 
 pub(crate) use self::{
-    mismatch::{contradictions, outdated_nodes},
+    mismatch::{contradictions, other_policies, outdated_nodes},
     presence::{Presence, Size},
 };
 
@@ -92,5 +92,16 @@ pub(crate) fn gone_silent(nodes: Vec<Text>) -> Finding {
         |nodes| format!("{nodes} joined, then stopped answering"),
         [],
         "see whether those nodes are frozen or cut off, and run the job again",
+    )
+}
+
+/// A node that could join its running peers only if they had `needed` settings, each with its nodes.
+pub(crate) fn misfit(node: &Text, needed: Vec<(Vec<Text>, String)>) -> Finding {
+    error(
+        Code::SettingsDiffer,
+        vec![node.clone()],
+        |node| format!("{node} does not fit the plan that its peers run under"),
+        needed.iter().map(|(peers, setting)| (brief(peers), format!("would need {setting}"))),
+        "mend or replace this node, or start the whole job again for a plan that suits it too",
     )
 }

@@ -1,6 +1,6 @@
 //! Who has joined a round, and what can be said of those who have not.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, fmt};
 
 use itertools::Itertools;
 use railcheck_api::protocol::{Joining, Progress};
@@ -13,22 +13,37 @@ use super::{brief, error};
 pub(crate) enum Size {
     Nodes(u32),
     Ranks(u32),
+    Elastic { least: u32, most: u32 },
 }
 
 impl Size {
     pub(crate) fn of(joining: &Joining) -> Self {
-        joining.node_count.map_or(Self::Ranks(joining.world_size.unwrap_or(0)), Self::Nodes)
+        match (joining.node_count, joining.most_nodes) {
+            (Some(least), Some(most)) => Self::Elastic { least, most },
+            (Some(count), None) => Self::Nodes(count),
+            (None, _) => Self::Ranks(joining.world_size.unwrap_or(0)),
+        }
     }
 
     pub(super) fn number(self) -> u32 {
-        let (Self::Nodes(number) | Self::Ranks(number)) = self;
+        let (Self::Nodes(number) | Self::Ranks(number) | Self::Elastic { least: number, .. }) =
+            self;
         number
     }
 
     pub(super) fn unit(self) -> &'static str {
         match self {
-            Self::Nodes(_) => "nodes",
+            Self::Nodes(_) | Self::Elastic { .. } => "nodes",
             Self::Ranks(_) => "ranks",
+        }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Elastic { least, most } => write!(formatter, "{least} to {most} nodes"),
+            _ => write!(formatter, "{} {}", self.number(), self.unit()),
         }
     }
 }
@@ -53,7 +68,7 @@ impl<'a> Presence<'a> {
         let commonest = sizes.into_iter().max_by_key(|&(size, count)| (count, size));
         let size = commonest.map_or(Size::Nodes(0), |(size, _)| size);
         let weight = |member: &&Joining| match size {
-            Size::Nodes(_) => 1,
+            Size::Nodes(_) | Size::Elastic { .. } => 1,
             Size::Ranks(_) => member.local_size.unwrap_or(0),
         };
         Self { members, size, present: members.iter().map(weight).fold(0, u32::saturating_add) }
@@ -62,7 +77,9 @@ impl<'a> Presence<'a> {
     /// The size of the job in nodes, as far as it is known.
     pub(crate) fn node_count(&self) -> usize {
         match self.size {
-            Size::Nodes(count) => self.members.len().max(count as usize),
+            Size::Nodes(count) | Size::Elastic { least: count, .. } => {
+                self.members.len().max(count as usize)
+            }
             Size::Ranks(_) => {
                 self.members.len() + self.absent().map_or(0, |absent| absent.names.len())
             }
@@ -76,6 +93,7 @@ impl<'a> Presence<'a> {
             expected: self.size.number(),
             awaited,
             reports: false,
+            peers_are_running: false,
         })
     }
 
@@ -96,6 +114,11 @@ impl<'a> Presence<'a> {
     }
 
     fn absent(&self) -> Option<Absent> {
+        if matches!(self.size, Size::Elastic { .. })
+            && !self.members.iter().any(|member| member.is_head)
+        {
+            return Some(Absent { names: Vec::new(), phrase: "the job's first node".into() });
+        }
         let lacking = self.size.number().checked_sub(self.present).filter(|&count| count > 0)?;
         let ranks = self.absent_ranks();
         if let Some(names) = self.absent_names(ranks.as_deref()) {

@@ -115,6 +115,8 @@ struct JobRounds {
     open: Option<Round>,
     /// Arrivals while the job is loading or its round is closing.
     queue: Vec<Member>,
+    /// The waiting members whose peers are running.
+    latecomers: HashSet<StreamId>,
     unacknowledged: HashSet<Nonce>,
     issued_at: Option<Instant>,
     lingering: Vec<StreamId>,
@@ -165,6 +167,7 @@ impl Rendezvous {
     pub(crate) fn leave(&mut self, key: &JobKey, stream: StreamId, nonce: Nonce, now: Instant) {
         self.with_job(key, now, |this, job| {
             job.queue.retain(|member| member.stream != stream);
+            job.latecomers.remove(&stream);
             let Some(round) = job.open.as_mut().filter(|round| round.phase != Phase::Closing)
             else {
                 return;
@@ -174,6 +177,39 @@ impl Rendezvous {
                 round.remove(nonce);
             }
         });
+    }
+
+    /// Says whether a member has peers that are running.
+    pub(crate) fn set_late(&mut self, key: &JobKey, stream: StreamId, is_late: bool, now: Instant) {
+        self.with_job(key, now, |this, job| {
+            if !is_late {
+                job.latecomers.remove(&stream);
+                job.open.iter_mut().for_each(|round| round.has_news = true);
+            } else if job.latecomers.insert(stream)
+                && let Some(round) = job.open.as_mut().filter(|round| round.is_elastic())
+            {
+                this.reopen(key, round);
+            }
+        });
+    }
+
+    /// Takes a member out, to give it a verdict of its own. False if its round is to give it one.
+    pub(crate) fn withdraw(
+        &mut self,
+        key: &JobKey,
+        stream: StreamId,
+        nonce: Nonce,
+        now: Instant,
+    ) -> bool {
+        let round = self.jobs.get(key).and_then(|job| job.open.as_ref());
+        let member = round
+            .filter(|round| round.phase == Phase::Gathering)
+            .and_then(|round| round.member(nonce));
+        let is_waiting = member.is_some_and(|member| member.stream == stream);
+        if is_waiting {
+            self.leave(key, stream, nonce, now);
+        }
+        is_waiting
     }
 
     pub(crate) fn loaded(
@@ -217,6 +253,7 @@ impl Rendezvous {
             this.release(job);
             job.unacknowledged = issued.nonces().collect();
             job.issued_at = Some(now);
+            job.latecomers.retain(|stream| job.queue.iter().any(|member| member.stream == *stream));
             let closed = job.closed.get_or_insert_default();
             closed.insert(0, issued);
             closed.truncate(ROUNDS_RECALLED);
@@ -350,11 +387,14 @@ impl Rendezvous {
         let Some(round) = job.open.as_mut().filter(|round| round.phase == Phase::Gathering) else {
             return;
         };
-        round.phase = round.due_phase(now);
+        round.phase = round.due_phase(now, !job.latecomers.is_empty());
         if round.phase == Phase::Gathering {
             if let Some(progress) = round.due_progress(now) {
                 let by_rank = round.members().sorted_by_key(|member| member.joining.node_rank);
-                let streams = by_rank.map(|member| member.stream).collect();
+                let streams = by_rank
+                    .map(|member| member.stream)
+                    .filter(|stream| !job.latecomers.contains(stream))
+                    .collect();
                 self.actions.push(Action::Progress(streams, progress));
             }
             return;

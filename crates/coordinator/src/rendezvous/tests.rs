@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use railcheck_api::{history::RoundKind, protocol::Abilities};
 use railcheck_model::{Code, Inventory, Outcome, Policy, parse_inventories};
 
-use super::{round::GRACE, *};
+use super::{
+    round::{GRACE, LAST_CALL},
+    *,
+};
 use crate::{
     Record,
     refusal::{Presence, contradictions, refuse},
@@ -460,4 +463,39 @@ fn one_user_cannot_take_every_place_for_a_waiting_job() {
     let refused = (0..WAITING_JOBS).find_map(|job| Some((job, join("ada", job)?)));
     assert_eq!(refused, Some((WAITING_JOBS / 8 * 7, Err(EndCause::TooManyOwnJobs))));
     assert_eq!(join("bob", 0), None);
+}
+
+/// Of a job of 2 to 4 nodes, whose head is n0.
+fn elastic(number: u32) -> Joining {
+    Joining { node_rank: None, most_nodes: Some(4), is_head: number == 0, ..node(number, 2, 1) }
+}
+
+#[test]
+fn an_elastic_job_agrees_when_full_or_after_a_last_call_but_never_without_its_head() {
+    let mut harness = Harness::new();
+    let streams = [1, 2, 3, 4, 5].map(|number| harness.join(elastic(number)));
+    harness.wait(LAST_CALL * 2);
+    assert_eq!(harness.heard[&streams[0]].awaited, ["the job's first node"]);
+    harness.join(elastic(0));
+    assert_eq!(streams.map(|stream| harness.told(stream)), ["agreed 1"; 5]);
+
+    let mut harness = Harness::new();
+    let [head, _] = [0, 1].map(|number| harness.join(elastic(number)));
+    harness.wait(LAST_CALL - Duration::from_millis(1));
+    assert_eq!(harness.told(head), "waiting");
+    harness.wait(Duration::from_millis(1));
+    assert_eq!(harness.told(head), "agreed 1");
+}
+
+#[test]
+fn latecomers_of_an_elastic_job_become_a_new_job_only_once_their_peers_have_ended() {
+    let mut harness = Harness::new();
+    let streams = [0, 1].map(|number| harness.join(elastic(number)));
+    harness.machine.set_late(&key(), streams[0], true, harness.now);
+    harness.wait(LAST_CALL * 2);
+    assert_eq!(harness.told(streams[1]), "waiting");
+    harness.machine.set_late(&key(), streams[0], false, harness.now);
+    harness.wait(LAST_CALL);
+    assert_eq!(harness.told(streams[1]), "agreed 1");
+    assert!(!harness.machine.withdraw(&key(), streams[0], elastic(0).nonce, harness.now));
 }

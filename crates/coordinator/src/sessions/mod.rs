@@ -1,6 +1,8 @@
 //! Connects the rendezvous state machine to streams, the clock and the store.
 
 mod head;
+mod latecomer;
+mod running;
 mod verdict;
 
 use std::{
@@ -9,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::OptionFuture};
 use railcheck_api::{
     Status,
     history::RoundKind,
@@ -38,6 +40,7 @@ const TIME_PAST_DEADLINE: Duration = Duration::from_secs(5);
 pub(crate) struct Sessions {
     state: Mutex<State>,
     store: Arc<dyn Store>,
+    running: running::Jobs,
     next_timer: watch::Sender<Option<Instant>>,
     /// Whether any round has. An embedded coordinator has only one.
     pub(crate) has_closed: watch::Sender<bool>,
@@ -70,7 +73,13 @@ impl Sessions {
         let state =
             Mutex::new(State { machine, streams: HashMap::new(), deciding: HashMap::new() });
         let (next_timer, has_closed) = (watch::Sender::new(None), watch::Sender::new(false));
-        let sessions = Arc::new(Self { state, store, next_timer, has_closed });
+        let sessions = Arc::new(Self {
+            state,
+            store,
+            running: running::Jobs::default(),
+            next_timer,
+            has_closed,
+        });
         tokio::spawn(Self::run_timers(Arc::downgrade(&sessions), sessions.next_timer.subscribe()));
         sessions
     }
@@ -99,12 +108,21 @@ impl Sessions {
         mut inbox: Inbox<FromMember>,
         outbox: mpsc::Sender<ToMember>,
     ) -> Result<(), Status> {
+        let key = JobKey { principal, job: joining.job.clone(), kind: RoundKind::Join };
+        if let Some(outcome) = joining.runs_under.clone() {
+            return self.running.serve(key, *joining, outcome, inbox, outbox).await;
+        }
+        let may_be_late = joining.command.is_some().then(|| joining.clone());
         let ((end, mut ended), (delivery, mut delivered)) =
             (oneshot::channel(), oneshot::channel());
         let mut overdue = std::pin::pin!(tokio::time::sleep(joining.timeout + TIME_PAST_DEADLINE));
         let peer = Peer::new(Outbox::Member(outbox.clone()));
         let stream = Stream { outbox: outbox.clone(), peer, delivery: Some(delivery), end };
-        let session = self.open(principal, joining, stream);
+        let session = self.open(key, joining, stream);
+        // Boxed, or every member would carry its memory.
+        let late =
+            may_be_late.map(|joining| Box::pin(latecomer::verdict(&session, joining, &outbox)));
+        let mut late = OptionFuture::from(late);
         // A simple client sends its join and nothing more. That is not leaving.
         let (mut has_verdict, mut has_stopped_sending) = (false, false);
         while !(has_verdict && has_stopped_sending) {
@@ -115,6 +133,10 @@ impl Sessions {
                     has_verdict = true;
                 }
                 Ok(result) = &mut ended, if !ended.is_terminated() => return Ok(result?),
+                Some(verdict) = &mut late, if !has_verdict => {
+                    let _ = outbox.try_send(ToMember::Verdict(verdict.into()));
+                    has_verdict = true;
+                }
                 message = inbox.next(), if !has_stopped_sending => match message.transpose()? {
                     None => {
                         has_stopped_sending = true;
@@ -129,13 +151,7 @@ impl Sessions {
         session.receive(FromMember::Acknowledge { wait_for_all: false }, has_verdict)
     }
 
-    fn open(
-        self: &Arc<Self>,
-        principal: Text,
-        joining: Box<Joining>,
-        entry: Stream,
-    ) -> Session<'_> {
-        let key = JobKey { principal, job: joining.job.clone(), kind: RoundKind::Join };
+    fn open(self: &Arc<Self>, key: JobKey, joining: Box<Joining>, entry: Stream) -> Session<'_> {
         let (stream, nonce, peer) = (next_id(), joining.nonce, entry.peer.clone());
         locked(&self.state).streams.insert(stream, entry);
         self.update(|machine, now| {

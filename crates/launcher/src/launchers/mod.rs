@@ -97,6 +97,10 @@ pub(crate) struct Launch {
     pub world_size: Option<u32>,
     pub rendezvous: Option<Rendezvous>,
     pub alone: Option<Alone>,
+    /// An elastic job's least and most nodes.
+    pub node_range: Option<(u32, u32)>,
+    /// It lets a node start while the others are running.
+    pub takes_latecomers: bool,
     pub secret: Option<Text>,
     /// Another job that is running may have the same `job`, as two torchruns on one port do.
     pub id_may_repeat: bool,
@@ -207,7 +211,7 @@ impl Launch {
 
     pub(crate) fn is_one_node(&self) -> bool {
         match self.node_count {
-            Some(count) => count == 1,
+            Some(count) => count == 1 && self.node_range.is_none(),
             None => self.world_size.is_some() && self.world_size == self.local_size,
         }
     }

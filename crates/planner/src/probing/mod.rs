@@ -10,8 +10,10 @@ mod record;
 mod schedule;
 mod session;
 
+use std::collections::BTreeMap;
+
 use railcheck_model::{
-    Decision, Inventory, Policy,
+    Decision, Inventory, Library, LibraryShare, Policy,
     probe::{Probe, ProbeResult},
 };
 
@@ -36,6 +38,35 @@ pub(crate) fn next_step(
     policy: &Policy,
     passes: &[Vec<ProbeResult>],
 ) -> Step {
+    replay(nodes, policy, passes, |draft, session| {
+        let probes = if passes.len() < MOST_PASSES { session.next_probes() } else { Vec::new() };
+        if !probes.is_empty() {
+            return Step::Probe(probes);
+        }
+        Step::Decided(Box::new(outcome::decide(draft, &proof::proof(session, &draft.survey))))
+    })
+}
+
+/// What each library gets with no variable changed. One that fails, or may, is left out.
+pub(crate) fn shares_alone(
+    nodes: &[&Inventory],
+    policy: &Policy,
+    passes: &[Vec<ProbeResult>],
+) -> BTreeMap<Library, LibraryShare> {
+    replay(nodes, policy, passes, |draft, _| {
+        let sound =
+            draft.baseline.libraries.iter().filter(|(_, alone)| alone.meeting.risk.is_none());
+        sound.filter_map(|(&library, alone)| Some((library, alone.meeting.share()?))).collect()
+    })
+}
+
+/// Gives `finish` the draft that all the passes lead to.
+fn replay<T>(
+    nodes: &[&Inventory],
+    policy: &Policy,
+    passes: &[Vec<ProbeResult>],
+    finish: impl FnOnce(&Draft<'_>, &ProbeSession<'_>) -> T,
+) -> T {
     let mut session = ProbeSession::new(nodes, policy.probe);
     let mut results = passes.iter().take(MOST_PASSES);
     let (mut probed, mut drafts) = (Probed::default(), 0);
@@ -55,13 +86,6 @@ pub(crate) fn next_step(
             probed = learnt;
             continue;
         }
-        let probes = if passes.len() < MOST_PASSES { session.next_probes() } else { Vec::new() };
-        if !probes.is_empty() {
-            return Step::Probe(probes);
-        }
-        return Step::Decided(Box::new(outcome::decide(
-            &draft,
-            &proof::proof(&session, &draft.survey),
-        )));
+        return finish(&draft, &session);
     }
 }

@@ -119,7 +119,7 @@ impl Secrets {
 
 /// A joining node's side.
 pub(super) struct Prover {
-    pub(super) secrets: Secrets,
+    secrets: Secrets,
     munge: OnceCell<Option<Munge>>,
     /// The last sealed secret and what it held, so that a retry runs no program.
     opened: Mutex<Option<(String, Option<String>)>>,

@@ -1,43 +1,23 @@
-//! The embedded coordinator's process, which must outlive the `exec` of the node that starts it.
-//!
-//! It is a grandchild, so that the job's command never finds a child that it did not start. It
-//! gets its listener as stdin, and as stdout a socket that brings its settings and closes when the
-//! hosting process execs or dies. It holds none of the job's descriptors.
+//! The embedded coordinator's [detached] process. It gets its listener as stdin, and its socket
+//! closes when the hosting process execs or dies.
 
-use std::{
-    env,
-    io::{self, Write},
-    net::IpAddr,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
-    },
-    process::{Command, Stdio},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, net::IpAddr, os::fd::AsFd, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
 use railcheck_api::Io;
 use railcheck_coordinator::Embedded;
 use railcheck_model::Text;
 use rustix::process::{WaitOptions, wait};
 use serde::{Deserialize, Serialize};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::handshake::{Admitted, Claim, Secrets, Verifier};
-use crate::{
-    exit::{Exit, Failure},
-    runtime,
-};
+use crate::{exit::Failure, job::detached};
 
-const DETACH: &str = "detach-embedded-coordinator";
-const SERVE: &str = "embedded-coordinator";
 const TIME_TO_SHAKE_HANDS: Duration = Duration::from_secs(15);
 /// For nodes that are still connected to take their verdict.
 const TIME_TO_DELIVER: Duration = Duration::from_secs(10);
@@ -46,7 +26,6 @@ const TIME_TO_ABANDON: Duration = Duration::from_millis(1200);
 /// How long the hosting node waits for the process to end.
 const TIME_TO_END: Duration = Duration::from_secs(2);
 
-/// Not arguments, which anyone can read.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Settings {
     pub(super) claim: Claim,
@@ -87,55 +66,19 @@ pub(super) fn bind(only: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
 
 pub(super) fn start(listener: TcpListener, settings: &Settings) -> io::Result<Hosting> {
     let port = listener.local_addr()?.port();
-    let (mut lifeline, far_end) = UnixStream::pair()?;
-    let listener = OwnedFd::from(listener.into_std()?);
-    let mut child = own_command(DETACH)
-        .stdin(listener)
-        .stdout(OwnedFd::from(far_end))
-        .stderr(Stdio::null())
-        .spawn()?;
-    // Fails only if SIGCHLD is ignored, and then there is nothing to reap.
-    let _ = child.wait();
-    writeln!(lifeline, "{}", serde_json::to_string(settings)?)?;
+    let lifeline = detached::start(detached::COORDINATOR, listener.into_std()?.into(), settings)?;
     lifeline.set_nonblocking(true)?;
     Ok(Hosting { port, lifeline: tokio::net::UnixStream::from_std(lifeline)? })
 }
 
-fn own_command(role: &str) -> Command {
-    use std::os::unix::process::CommandExt;
-    // The link still works if an upgrade has replaced the file.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("railcheck").arg(role).current_dir("/");
-    command
-}
-
-/// Plays the part, if this process was started by [`start`].
-pub(crate) fn take_over() -> Option<Result<Exit, Failure>> {
-    let done = match env::args_os().nth(1)?.to_str()? {
-        DETACH => detach(),
-        SERVE => runtime::block_on(serve()),
-        _ => return None,
-    };
-    Some(done.map(|()| Exit::Success))
-}
-
-fn detach() -> Result<(), Failure> {
-    close_fds::set_fds_cloexec(3, &[]);
-    rustix::process::setsid()?;
-    Ok(own_command(SERVE).spawn().map(drop)?)
-}
-
 /// Gives up its port as the verdict is sent, so that neither the job's command nor a rerun finds
 /// it taken. It does so too when the hosting node dies, or it would catch the job's next attempt.
-async fn serve() -> Result<(), Failure> {
+pub(in crate::job) async fn serve() -> Result<(), Failure> {
     railcheck_coordinator::raise_descriptor_limit();
     let listener = TcpListener::from_std(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     rustix::stdio::dup2_stdin(io::stderr())?;
-    let lifeline = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
-    lifeline.set_nonblocking(true)?;
-    let mut lines = BufReader::new(tokio::net::UnixStream::from_std(lifeline)?).lines();
-    let Settings { claim, listed, secrets, timeout: wait_of_host } =
-        serde_json::from_str(&lines.next_line().await?.context("no settings")?)?;
+    let (Settings { claim, listed, secrets, timeout: wait_of_host }, mut lifeline) =
+        detached::settings().await?;
     let deadline = Instant::now() + wait_of_host + TIME_TO_ABANDON;
     let coordinator = Embedded::new(secrets.job.clone()).await;
     let verifier = Verifier::new(claim, listed, secrets, listener.local_addr()?.port()).await?;
@@ -145,7 +88,7 @@ async fn serve() -> Result<(), Failure> {
         tokio::select! {
             biased;
             () = coordinator.closed() => break TIME_TO_DELIVER,
-            _ = lines.next_line() => break TIME_TO_ABANDON,
+            _ = lifeline.read_u8() => break TIME_TO_ABANDON,
             () = sleep_until(deadline) => break Duration::ZERO,
             Some(shaken) = handshakes.join_next() => {
                 if let Ok(Some((stream, claim))) = shaken {

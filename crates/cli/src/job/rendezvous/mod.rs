@@ -1,7 +1,7 @@
 //! The coordinator that a job hosts for itself: finding it, and starting it on the first node.
 
 mod handshake;
-pub(crate) mod host;
+pub(super) mod host;
 mod munge;
 
 use std::{
@@ -13,12 +13,14 @@ use std::{
 
 use anyhow::anyhow;
 use railcheck_api::{
-    Address, Dial, Io, async_trait,
+    Address, Dial, Io, RENDEZVOUS_PORTS, async_trait,
     client::{self, Client, Pace},
+    protocol::limits,
     rendezvous_ports,
 };
 use railcheck_launcher::Rendezvous;
 use railcheck_model::Text;
+use serde::{Deserialize, Serialize};
 use tokio::{
     net::TcpStream,
     sync::Mutex,
@@ -39,16 +41,27 @@ const TIME_TO_FREE_A_PORT: Duration = Duration::from_secs(2);
 /// For whatever holds a port of this machine to show that it hosts the job already.
 const TIME_TO_ANSWER_LOCALLY: Duration = Duration::from_secs(1);
 
-pub(super) struct Dialer {
-    rendezvous: Rendezvous,
+/// Where a job's own coordinator is, and what this node shows it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Destination {
+    hosts: Vec<Text>,
+    here: Option<bool>,
     node: Text,
     ports: Vec<u16>,
     /// Only by `--rendezvous`. A launcher's first node may call itself localhost, and have peers.
     is_loopback_only: bool,
     claim: Claim,
     listed: Option<Vec<Text>>,
-    prover: Prover,
+    secrets: Secrets,
     timeout: Duration,
+    /// The first node starts the coordinator again whenever it has ended.
+    is_lasting: bool,
+}
+
+pub(super) struct Dialer {
+    to: Destination,
+    advice: &'static str,
+    prover: Prover,
     is_host: OnceLock<bool>,
     hosting: Mutex<Option<Hosting>>,
     /// When each was first met.
@@ -60,17 +73,14 @@ pub(super) struct Dialer {
 impl Dialer {
     pub(super) fn new(job: &Invocation<'_>, rendezvous: &Rendezvous) -> Result<Arc<Self>, Failure> {
         let identity = &job.identity;
-        let digest = |text: &str| blake3::hash(text.as_bytes()).to_string();
-        // A node's command may hold its rank.
-        let command = job.around.command.join("\0").replace(|c: char| c.is_ascii_digit(), "");
         let claim = Claim {
-            job: digest(&identity.job),
+            job: blake3::hash(identity.job.as_bytes()).to_string(),
             user: this_node::user(),
             origin: identity.origin.clone(),
             listed_as: identity.listed_as.clone(),
             node_count: identity.node_count,
             node_rank: identity.node_rank,
-            command: (identity.is_unnamed() && !command.is_empty()).then(|| digest(&command)),
+            command: this_node::command(&job.around).filter(|_| identity.is_unnamed()),
             takes_other_command: false,
         };
         let slurms_socket = identity.munge.as_ref().and_then(|munge| munge.socket.clone());
@@ -82,26 +92,44 @@ impl Dialer {
             munge_socket: job.args.token.munge_socket.clone().or(slurms_socket),
         };
         let typed_port = job.args.rendezvous.as_ref().and_then(|address| address.port);
-        Ok(Arc::new(Self {
-            rendezvous: rendezvous.clone(),
+        let destination = Destination {
+            hosts: rendezvous.hosts.clone(),
+            here: rendezvous.here,
             node: identity.node.clone(),
             ports: typed_port
                 .map_or_else(|| rendezvous_ports(&identity.job).into(), |port| vec![port]),
             is_loopback_only: job.args.rendezvous.as_ref().is_some_and(Address::is_loopback),
             claim,
             listed: identity.listed_nodes(),
-            prover: Prover::new(secrets),
+            secrets,
             timeout: job.timeout(),
+            is_lasting: false,
+        };
+        Ok(Self::to(destination, rendezvous.advice))
+    }
+
+    pub(super) fn to(destination: Destination, advice: &'static str) -> Arc<Self> {
+        Arc::new(Self {
+            prover: Prover::new(destination.secrets.clone()),
+            to: destination,
+            advice,
             is_host: OnceLock::new(),
             hosting: Mutex::default(),
             other_command_since: OnceLock::new(),
             wrong_key_since: OnceLock::new(),
             ports_taken_since: OnceLock::new(),
-        }))
+        })
+    }
+
+    /// For use while the command runs, unless the user chose a port that may be the command's own.
+    pub(super) async fn lasting(&self) -> Option<Destination> {
+        let (here, timeout) = (Some(self.should_host().await), limits::TIMEOUT);
+        let is_free = self.to.ports.iter().all(|port| RENDEZVOUS_PORTS.contains(port));
+        is_free.then(|| Destination { here, timeout, is_lasting: true, ..self.to.clone() })
     }
 
     pub(super) fn title(&self) -> String {
-        format!("the rendezvous on {}", self.rendezvous.hosts.join(" or "))
+        format!("the rendezvous on {}", self.to.hosts.join(" or "))
     }
 
     /// On the first node, its first call starts the rendezvous.
@@ -109,8 +137,9 @@ impl Dialer {
         let is_host = self.should_host().await;
         self.is_host.get_or_init(|| is_host);
         let at = |host: &Text, port: u16| Address { host: host.clone(), port: Some(port) };
-        let hosts = &self.rendezvous.hosts;
-        let all = self.ports.iter().flat_map(|&port| hosts.iter().map(move |host| at(host, port)));
+        let hosts = &self.to.hosts;
+        let all =
+            self.to.ports.iter().flat_map(|&port| hosts.iter().map(move |host| at(host, port)));
         let addresses = all.take(if is_host { 1 } else { usize::MAX }).collect();
         Client::new(addresses, self.clone(), Pace::JOB).without_standbys()
     }
@@ -123,7 +152,7 @@ impl Dialer {
     /// own, so that one is waited for.
     pub(super) async fn close(&self) {
         if let Some(hosting) = self.hosting.lock().await.take() {
-            hosting.close(self.ports.len() == 1).await;
+            hosting.close(self.to.ports.len() == 1).await;
         }
     }
 
@@ -131,7 +160,7 @@ impl Dialer {
     pub(super) fn failure(&self, error: client::Error) -> Failure {
         match error {
             client::Error::Unreachable(causes) if !self.is_host() => {
-                let (title, advice) = (self.title(), self.rendezvous.advice);
+                let (title, advice) = (self.title(), self.advice);
                 Failure::no_verdict(anyhow!("cannot reach {title} ({causes}); {advice}"))
             }
             error if self.is_host() && !error.is_bad_input() => Failure::no_verdict(error),
@@ -139,12 +168,12 @@ impl Dialer {
         }
     }
 
-    async fn should_host(&self) -> bool {
-        if let Some(here) = self.rendezvous.here {
+    pub(super) async fn should_host(&self) -> bool {
+        if let Some(here) = self.is_host.get().copied().or(self.to.here) {
             return here;
         }
-        let (hosts, hostname) = (&self.rendezvous.hosts, railcheck_discover::hostname());
-        if hosts.iter().any(|host| *host == self.node || *host == hostname) {
+        let (hosts, hostname) = (&self.to.hosts, railcheck_discover::hostname());
+        if hosts.iter().any(|host| *host == self.to.node || *host == hostname) {
             return true;
         }
         // All of them, since every node may own one of the host's addresses, that of docker0.
@@ -162,9 +191,9 @@ impl Dialer {
         stream.set_nodelay(true)?;
         let since = self.other_command_since.get();
         let takes_other_command = since.is_some_and(|at| at.elapsed() >= TIME_TO_FIND_OWN_HOST);
-        let claim = Claim { takes_other_command, ..self.claim.clone() };
+        let claim = Claim { takes_other_command, ..self.to.claim.clone() };
         // A port that the user chose may be forwarded to another.
-        let port = Some(port).filter(|_| self.ports.len() > 1);
+        let port = Some(port).filter(|_| self.to.ports.len() > 1);
         self.prover.prove(stream, claim, port).await
     }
 
@@ -184,15 +213,14 @@ impl Dialer {
 
     /// Joins another process of this machine that hosts the job already, or else hosts it.
     async fn dial_here(&self) -> io::Result<Box<dyn Io>> {
-        let typed =
-            self.rendezvous.hosts[0].parse::<IpAddr>().ok().filter(|_| self.is_loopback_only);
+        let typed = self.to.hosts[0].parse::<IpAddr>().ok().filter(|_| self.to.is_loopback_only);
         let own = typed.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let (mut hosting, mut cause) = (self.hosting.lock().await, String::new());
-        for &port in &self.ports {
+        for &port in &self.to.ports {
             if hosting.is_some() {
                 break;
             }
-            match host::bind(self.is_loopback_only.then_some(own), port) {
+            match host::bind(self.to.is_loopback_only.then_some(own), port) {
                 Ok(listener) => *hosting = Some(host::start(listener, &self.settings())?),
                 Err(error) => {
                     let joined =
@@ -208,17 +236,20 @@ impl Dialer {
             }
         }
         match hosting.as_ref() {
-            Some(hosting) => {
-                self.dial_host(&Address { host: own.to_string().into(), port: Some(hosting.port) })
-                    .await
+            Some(&Hosting { port, .. }) => {
+                let dialled = self
+                    .dial_host(&Address { host: own.to_string().into(), port: Some(port) })
+                    .await;
+                hosting.take_if(|_| self.to.is_lasting && dialled.is_err());
+                dialled
             }
             None => Err(final_after(TIME_TO_FREE_A_PORT, &self.ports_taken_since, cause)),
         }
     }
 
     fn settings(&self) -> Settings {
-        let (claim, listed) = (self.claim.clone(), self.listed.clone());
-        Settings { claim, listed, secrets: self.prover.secrets.clone(), timeout: self.timeout }
+        let (claim, listed) = (self.to.claim.clone(), self.to.listed.clone());
+        Settings { claim, listed, secrets: self.to.secrets.clone(), timeout: self.to.timeout }
     }
 }
 

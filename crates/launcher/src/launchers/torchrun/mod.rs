@@ -41,6 +41,8 @@ fn launch(torchrun: &Torchrun) -> Launch {
         node_rank,
         rendezvous: host.filter(|_| is_hosted).map(|host| crate::Rendezvous::at(host, node_rank)),
         alone: range.is_some_and(|(least, most)| least != most).then_some(Alone::Elastic),
+        node_range: range.filter(|(least, most)| least < most && !torchrun.is_static()),
+        takes_latecomers: !torchrun.is_static(),
         waits_at: Some(port).filter(|_| is_hosted && host.is_some() && torchrun.knows_port()),
         ..Launch::by("torchrun")
     }
