@@ -127,6 +127,13 @@ def test_a_network_that_cannot_work_still_refuses_an_inferred_job(hosts):
         assert run.stdout == ""
 
 
+def test_a_setting_that_cannot_be_read_is_not_grounds_for_a_refusal(hosts):
+    hosts[2].firewall("ip saddr 10.1.0.2 drop")
+    command = [*RUN, "sh", "-c", "NCCL_SOCKET_IFNAME=$(echo lo) ./app"]
+    said = output(host.start(*command, env=torch_place(hosts, host) | PATIENT) for host in hosts)
+    assert said.count("nothing was checked: the NCCL_SOCKET_IFNAME that the command sets") == 3
+
+
 @pytest.mark.parametrize("demand", ["--transport=rdma", "--min-rails=1", "--deny=warnings"])
 def test_a_job_that_cannot_be_identified_starts_unless_something_is_demanded(hosts, demand):
     command = ["sh", "-c", "./app; false && torchrun --nnodes=$(wc -l <hosts) train.py; true"]

@@ -35,6 +35,6 @@ fn quoted(value: &str) -> String {
     if is_plain { value.into() } else { always_quoted(value) }
 }
 
-fn always_quoted(value: &str) -> String {
+pub(crate) fn always_quoted(value: &str) -> String {
     format!("'{}'", value.replace('\'', r"'\''"))
 }

@@ -76,7 +76,7 @@ enum Command {
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let own_part = job::take_over().or_else(ssh::remote::take_over);
+    let own_part = job::take_over().or_else(ssh::remote::take_over).or_else(job::pdsh::take_over);
     let result = own_part.unwrap_or_else(|| match config::parse::<Cli>() {
         Ok(cli) => dispatch(cli.command),
         Err(malformed) => commands::run::despite(malformed, config::unchecked::<Cli>()),

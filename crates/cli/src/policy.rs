@@ -1,6 +1,6 @@
 //! The flags that say what a job asks of the planner.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use anyhow::anyhow;
 use railcheck_model::{Code, Deny, Library, Policy, ProbeMode, Selector, TransportPolicy, Version};
@@ -49,6 +49,54 @@ pub(crate) struct LivePolicyArgs {
     /// How long a probe may take before its path counts as silent
     #[arg(long, default_value = "1s", value_name = "TIME", value_parser = values::probe_timeout)]
     pub(crate) probe_timeout: Duration,
+}
+
+impl LivePolicyArgs {
+    /// The flags that give another railcheck this policy.
+    pub(crate) fn flags(&self) -> Vec<String> {
+        fn each(flag: &str, values: impl IntoIterator<Item = impl Display>) -> Vec<String> {
+            values.into_iter().map(|value| format!("--{flag}={value}")).collect()
+        }
+        let PolicyArgs {
+            transport,
+            min_rails,
+            lib,
+            lib_version,
+            include,
+            exclude,
+            deny,
+            allow,
+            probe,
+        } = &self.choices;
+        [
+            each("transport", [transport]),
+            each("min-rails", min_rails),
+            each("lib", lib),
+            each(
+                "lib-version",
+                lib_version.iter().map(|(lib, version)| format!("{lib}={version}")),
+            ),
+            each("include", include),
+            each("exclude", exclude),
+            each("deny", deny),
+            each("allow", allow),
+            each("probe", [probe]),
+            each("probe-timeout", [format!("{}ms", self.probe_timeout.as_millis())]),
+        ]
+        .concat()
+    }
+
+    /// Asks only for an IP network that all nodes share, among those that this policy allows.
+    pub(crate) fn for_control_network(&self) -> Self {
+        let choices = PolicyArgs {
+            transport: TransportPolicy::Tcp,
+            min_rails: None,
+            lib: vec![Library::Gloo],
+            deny: Vec::new(),
+            ..self.choices.clone()
+        };
+        Self { choices, ..*self }
+    }
 }
 
 impl PolicyArgs {

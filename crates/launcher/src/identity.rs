@@ -63,6 +63,14 @@ pub struct Identity {
     pub inferred: Option<Inferred>,
     /// Why nothing can be checked although the job seems to have other nodes, and what to do.
     pub unchecked: Option<String>,
+    /// Present if the command has DeepSpeed start the job's nodes by pdsh.
+    pub pdsh: Option<Pdsh>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pdsh {
+    /// The user has chosen the address at which the ranks meet.
+    pub names_master: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,6 +78,8 @@ pub struct Inferred {
     pub launcher: &'static str,
     /// The port of the first node at which the command is sure to wait for the others itself.
     pub waits_at: Option<u16>,
+    /// A network variable to which the command gives a value that cannot be read.
+    pub unknown_setting: Option<String>,
 }
 
 impl Identity {
@@ -167,7 +177,11 @@ pub fn identify(around: &Surroundings, flags: &Flags) -> Result<Identity, Error>
         Ok(identity) => {
             let launcher = launch.launcher.unwrap_or_default();
             Ok(Identity {
-                inferred: Some(Inferred { launcher, waits_at: launch.waits_at }),
+                inferred: Some(Inferred {
+                    launcher,
+                    waits_at: launch.waits_at,
+                    unknown_setting: around.main_call().unknown_setting().cloned(),
+                }),
                 ..identity
             })
         }
@@ -208,6 +222,7 @@ fn conclude(launch: Launch, around: &Surroundings, flags: &Flags) -> Result<Iden
         local_size: launch.local_size,
         world_size: if is_alone { launch.local_size } else { launch.world_size },
         inferred: None,
+        pdsh: launch.pdsh.filter(|_| is_alone),
         unchecked: match meeting {
             Meeting::Alone(alone) => launch.doubt.or(alone.doubt().map(Into::into)),
             _ => None,

@@ -7,8 +7,8 @@
 use itertools::Itertools;
 
 use crate::{
-    Surroundings,
-    launchers::{CONVENTIONS, Launch, commands},
+    Alone, Rendezvous, Surroundings,
+    launchers::{CONVENTIONS, Launch, commands, signs_of_peers},
 };
 
 /// `outer` is what the launchers around this process have told.
@@ -18,6 +18,7 @@ pub(crate) fn infer(around: &Surroundings, outer: &Launch) -> Option<Launch> {
     let launch = match (in_command, in_variables) {
         (Some(own), Some(wider)) if own.alone.is_none() && own.node_count.is_none() => wider,
         (Some(own), Some(wider)) => own.within(wider),
+        (None, None) if outer.alone == Some(Alone::NoLauncher) => signs_of_peers(around)?,
         (own, wider) => own.or(wider)?,
     };
     let launch = launch.within(outer.clone());
@@ -46,7 +47,7 @@ fn either(first: Launch, second: Launch) -> Launch {
     Launch {
         node_count: shared(first.node_count, second.node_count),
         node_rank,
-        rendezvous: rendezvous.map(|host| crate::Rendezvous::at(host, node_rank)),
+        rendezvous: rendezvous.map(|host| Rendezvous::at(host, node_rank)),
         head,
         waits_at: shared(first.waits_at, second.waits_at),
         ..first

@@ -19,7 +19,7 @@ use itertools::Itertools;
 
 pub use command::{Call, Place};
 pub use files::Files;
-pub use identity::{Alone, Flags, Identity, Inferred, Meeting, Munge, Rendezvous, identify};
+pub use identity::{Alone, Flags, Identity, Inferred, Meeting, Munge, Pdsh, Rendezvous, identify};
 pub use launchers::{allocation, servers};
 pub use settlement::{Addresses, Settlement, launchers_head, settle};
 pub use surroundings::Surroundings;

@@ -25,6 +25,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    if let Some(variables) = job::pdsh::intercept(&args.job, &args.command, args.report_only) {
+        return Err(exec(&args.command, Some(&variables)));
+    }
     let role = if args.report_only { Role::ReportOnly } else { Role::Apply };
     let agreement = job::agree(&args.job, &args.command, role, &output::tell);
     if args.report_only {

@@ -7,6 +7,7 @@ mod job_port;
 mod keeper;
 pub(crate) mod launched;
 mod meeting;
+pub(crate) mod pdsh;
 pub(crate) mod progress;
 mod prolog;
 mod rendezvous;

@@ -5,7 +5,7 @@ use std::{future::pending, time::Duration};
 
 use anyhow::anyhow;
 use railcheck_launcher::{Inferred, Rendezvous, torchrun_head, torchrun_port};
-use railcheck_model::{Code, Finding, Outcome, Policy, TransportPolicy};
+use railcheck_model::{Code, Outcome, Policy, TransportPolicy};
 use tokio::time::{Instant, sleep};
 
 use super::{Invocation, job_port, progress::Progress, this_node};
@@ -17,17 +17,21 @@ const TIME_BEFORE_WATCHING: Duration = Duration::from_secs(1);
 /// A peer that has its verdict may be at the job's port before this node has its own.
 const TIME_FOR_A_VERDICT: Duration = Duration::from_secs(1);
 
-/// Ends railcheck's part with success, unless the user has asked for what only a check can give.
+/// The [`ending`] of this node's part, which is told here if the job starts.
 pub(super) fn go_on(job: &Invocation<'_>, why: &str) -> Failure {
-    if let Some(flag) = demand(&job.policy) {
-        return Failure::no_verdict(anyhow!("{flag} cannot be judged: {why}"));
-    }
-    let error = anyhow!("nothing was checked: {why}");
-    let failure = Failure { exit: Exit::Success, error };
-    if job.identity.local_rank == 0 {
+    let failure = ending(&job.policy, why);
+    if failure.lets_the_job_start() && job.identity.local_rank == 0 {
         (job.report)(&format!("railcheck: {}\n", failure.message()));
     }
     failure
+}
+
+/// Lets the job start, unless the user has asked for what only a check can give.
+pub(super) fn ending(policy: &Policy, why: &str) -> Failure {
+    match demand(policy) {
+        Some(flag) => Failure::no_verdict(anyhow!("{flag} cannot be judged: {why}")),
+        None => Failure { exit: Exit::Success, error: anyhow!("nothing was checked: {why}") },
+    }
 }
 
 fn demand(policy: &Policy) -> Option<&'static str> {
@@ -45,11 +49,26 @@ fn inferred<'a>(job: &'a Invocation<'_>) -> Option<&'a Inferred> {
     job.identity.inferred.as_ref().filter(|_| demand(&job.policy).is_none())
 }
 
-/// The refusal that shows only that the job is not what it was taken for.
-pub(super) fn misreading<'a>(job: &Invocation<'_>, outcome: &'a Outcome) -> Option<&'a Finding> {
-    inferred(job).filter(|_| outcome.plan.is_none())?;
+/// Why a refusal is not to be trusted, if the job may not be what it was taken for.
+pub(super) fn misreading(job: &Invocation<'_>, outcome: &Outcome) -> Option<String> {
+    let inferred = inferred(job).filter(|_| outcome.plan.is_none())?;
     let mut findings = outcome.findings.iter();
-    findings.find(|finding| matches!(finding.code, Code::NodeMissing | Code::JobMismatch))
+    match findings.find(|finding| matches!(finding.code, Code::NodeMissing | Code::JobMismatch)) {
+        Some(finding) => Some(absent(inferred, &finding.message)),
+        None => Some(format!(
+            "the {} that the command sets cannot be read, and may mend this: {}; put `railcheck run --` \
+             after that setting",
+            inferred.unknown_setting.as_ref()?,
+            outcome.findings.first()?.message
+        )),
+    }
+}
+
+fn absent(Inferred { launcher, .. }: &Inferred, cause: &str) -> String {
+    format!(
+        "this {launcher} job seems to have other nodes, but {cause}; run railcheck on every node, \
+         and pass --nnodes N to wait for all N"
+    )
 }
 
 /// The result of `meeting`, unless the job is inferred and its nodes do not all come.
@@ -60,24 +79,19 @@ pub(super) async fn unless_alone<T>(
     meeting: impl Future<Output = Result<(Outcome, T), Failure>>,
 ) -> Result<(Outcome, T), Failure> {
     let Some(inferred) = inferred(job) else { return meeting.await };
-    let cause = tokio::select! {
+    let why = tokio::select! {
         biased;
         result = meeting => match result {
             Ok(met) => match misreading(job, &met.0) {
-                Some(finding) => finding.message.to_string(),
+                Some(why) => why,
                 None => return Ok(met),
             },
-            Err(failure) if failure.exit == Exit::NoVerdict => failure.message(),
+            Err(failure) if failure.exit == Exit::NoVerdict => absent(inferred, &failure.message()),
             Err(failure) => return Err(failure),
         },
-        cause = sign_of_absence(job, inferred, rendezvous, progress) => cause,
+        cause = sign_of_absence(job, inferred, rendezvous, progress) => absent(inferred, &cause),
     };
     progress.end();
-    let Inferred { launcher, .. } = inferred;
-    let why = format!(
-        "{launcher} seems to have other nodes, but {cause}; run railcheck on every node, and pass \
-         --nnodes N to wait for all N"
-    );
     Err(go_on(job, &why))
 }
 

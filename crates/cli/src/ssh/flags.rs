@@ -25,6 +25,15 @@ pub(crate) struct SshArgs {
     pub(super) max_silence: Duration,
 }
 
+impl SshArgs {
+    /// The defaults, with more options for ssh.
+    pub(crate) fn with_options(options: &str) -> Result<Self> {
+        let words = ["".into(), format!("--ssh-command=ssh {options}")];
+        let flags = <Self as clap::Args>::augment_args(clap::Command::new(""));
+        Ok(clap::FromArgMatches::from_arg_matches(&flags.try_get_matches_from(words)?)?)
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct CommandLine(pub(super) Vec<String>);
 

@@ -47,6 +47,8 @@ pub(super) enum Message {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Prepared {
     pub(super) machine: Option<Text>,
+    /// Where railcheck is on the host.
+    pub(super) binary: String,
     /// On which the job's own processes can meet, if this host is the head.
     pub(super) port: u16,
     /// The launcher's variables that the host's login sets otherwise.

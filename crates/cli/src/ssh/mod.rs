@@ -30,8 +30,16 @@ use crate::exit::Failure;
 
 /// The whole verdict, with every host's part of the plan and what it rests on. It starts nothing.
 pub(crate) async fn check(request: &Request<'_>) -> Result<PastRound, Failure> {
+    Ok(check_and_locate(request).await?.0)
+}
+
+/// The same, and the path of railcheck on each host that was reached.
+pub(crate) async fn check_and_locate(
+    request: &Request<'_>,
+) -> Result<(PastRound, Vec<String>), Failure> {
     let (mut round, _, mut outputs) = Round::connect(request).await?;
+    let binaries = round.sessions.iter().map(|session| session.prepared.binary.clone()).collect();
     let decided = round.decide(request, false, &mut outputs).await?;
     round.close().await;
-    Ok(decided)
+    Ok((decided, binaries))
 }

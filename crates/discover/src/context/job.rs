@@ -42,7 +42,9 @@ impl JobEnvironment {
     /// The folders of a list such as `PATH`.
     pub(super) fn folders(&self, name: &str) -> Vec<PathBuf> {
         let folders = self.variable(name).into_iter().flat_map(env::split_paths);
-        folders.map(|folder| self.call().path(folder)).collect()
+        let folders = folders.map(|folder| self.call().path(folder));
+        // A script may have added one that is not known.
+        folders.filter(|folder| !folder.as_os_str().as_encoded_bytes().contains(&0)).collect()
     }
 
     pub(super) fn network_variables(&self) -> Env {

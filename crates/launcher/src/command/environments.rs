@@ -142,6 +142,8 @@ impl Reader<'_> {
 
 /// An activation in a branch is taken to happen, since it is usually a test that the folder exists.
 fn enter(prefix: Option<PathBuf>, step: String, scope: &mut Scope) {
+    // It must still hold after a `cd`.
+    let prefix = prefix.and_then(|prefix| std::path::absolute(prefix).ok());
     let Some(prefix) = prefix else { return scope.lose_environment(step) };
     let rest = scope.value("PATH").unwrap_or_default();
     scope.set("PATH", format!("{}:{rest}", prefix.join("bin").display()));

@@ -15,6 +15,8 @@ use std::{
     sync::Arc,
 };
 
+use railcheck_model::variables;
+
 use self::scope::Scope;
 use crate::Surroundings;
 
@@ -69,6 +71,11 @@ impl Call {
     /// The variables that it gets, as far as their values are known.
     pub fn known_variables(&self) -> impl Iterator<Item = (&String, &String)> {
         self.variables.iter().filter(|(name, value)| is_known(value) || scope::is_list(name))
+    }
+
+    pub(crate) fn unknown_setting(&self) -> Option<&String> {
+        let mut unknown = self.variables.iter().filter(|(_, value)| !is_known(value));
+        unknown.find(|(name, _)| variables::is_relevant(name)).map(|(name, _)| name)
     }
 
     /// A file as this program would name it.

@@ -87,7 +87,7 @@ fn wrappers_and_script_files_are_looked_through() {
 #[test]
 fn the_environment_that_a_command_names_leads_its_path() {
     let files = [
-        "v/pyvenv.cfg",
+        "/v/pyvenv.cfg",
         "/w/.venv/pyvenv.cfg",
         "/w/member/pyproject.toml",
         "/conda/bin/conda",
@@ -98,7 +98,7 @@ fn the_environment_that_a_command_names_leads_its_path() {
     let files = files.into_iter().chain(conda.iter().map(String::as_str)).map(|path| (path, ""));
     let files = files.chain([("/h/.conda/environments.txt", "/scratch/c\n")]).collect_vec();
     for (script, expected) in [
-        ("source v/bin/activate; python", "v/bin"),
+        ("cd /; source v/bin/activate; python", "/v/bin"),
         ("conda activate a && python", "/conda/envs/a/bin"),
         ("conda activate; python", "/conda/bin"),
         (". /other/etc/profile.d/conda.sh; conda activate b; python", "/other/envs/b/bin"),
@@ -140,5 +140,20 @@ fn a_script_that_sets_a_planned_variable_overrules_the_plan_unless_it_defers() {
 fn text_that_doubles_itself_stays_small() {
     for doubling in ["A=$A$A;", "A=(\"${A[@]}\" \"${A[@]}\");", "eval 'A=$A$A';"] {
         assert!(seen(&format!("A=x;{} p \"$A\"", doubling.repeat(200)), &[]).len() < 1 << 18);
+    }
+}
+
+#[test]
+fn no_script_makes_the_reader_panic() {
+    let pieces = r#"' " ` \ $ ( ) { } ${ $( (( << <( >& # ; && || | = += :- A 1 @ é ~ [@] . -c -m
+        if fi for done function return shift set -- eval export env exec sh cd uv conda run activate
+        torchrun deepspeed vllm serve --nnodes --config"#;
+    let pieces = pieces.split_whitespace().chain([" "; 30]).chain(["\n", "\r"]).collect_vec();
+    let mut random = fastrand::Rng::with_seed(14);
+    for _ in 0..20_000 {
+        let script: String =
+            (0..random.usize(..24)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        let identified = crate::identify(&around(&script, &[]), &crate::Flags::default());
+        assert!(identified.is_ok(), "{script:?}");
     }
 }

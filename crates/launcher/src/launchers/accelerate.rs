@@ -83,7 +83,7 @@ fn read(options: &Options, around: &Surroundings) -> Option<Launch> {
     }
     Some(match deepspeed_backend(options) {
         Some("nossh") => hosts(options).launch_here(options.call, around, rank, host, port),
-        Some(_) => hosts(options).launch_elsewhere(options.call, around),
+        Some(backend) => hosts(options).launch_elsewhere(options.call, around, backend, host),
         None => {
             let is_plain =
                 options.get("distributed_type").is_some_and(|kind| is_among(PLAIN_TYPES, kind));

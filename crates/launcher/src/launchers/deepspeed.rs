@@ -1,11 +1,13 @@
 //! The `deepspeed` command. It starts every host of its hostfile by ssh, or with `--no_ssh` only
 //! its own.
 
+use base64::{Engine, prelude::BASE64_URL_SAFE};
 use itertools::Itertools;
+use yaml_rust2::YamlLoader;
 
 use super::{Command, Launch};
 use crate::{
-    Error, Surroundings,
+    Error, Pdsh, Surroundings,
     command::{Call, UNKNOWN, is_known},
     options::{Grammar, Options},
     settlement::Settler,
@@ -13,6 +15,14 @@ use crate::{
 
 pub(super) const COMMAND: Command =
     Command { grammar: &GRAMMAR, add_config: |_, _| {}, read, settle };
+
+/// What that command starts on each node.
+pub(super) const NODE_COMMAND: Command = Command {
+    grammar: &Grammar { commands: &["-m deepspeed.launcher.launch"], ..GRAMMAR },
+    read: read_node,
+    settle: |_, _| {},
+    ..COMMAND
+};
 
 const NAME: &str = "deepspeed";
 const DEFAULT_HOSTFILE: &str = "/job/hostfile";
@@ -87,12 +97,25 @@ impl<'a> Hosts<'a> {
         Launch::placed(NAME, Some(&count), rank, host.or(first), port)
     }
 
-    /// Where this node starts them all.
-    pub(super) fn launch_elsewhere(&self, call: &Call, around: &Surroundings) -> Launch {
-        match self.names(call, around) {
-            Some(names) if names.len() == 1 => Launch::placed(NAME, None, None, None, None),
-            _ => Launch::elsewhere(NAME),
+    /// Where this node starts them all, by a `backend` such as pdsh.
+    pub(super) fn launch_elsewhere(
+        &self,
+        call: &Call,
+        around: &Surroundings,
+        backend: &str,
+        host: Option<&str>,
+    ) -> Launch {
+        if self.names(call, around).is_some_and(|names| names.len() == 1) {
+            return Launch::placed(NAME, None, None, None, None);
         }
+        let doubt = format!(
+            "deepspeed starts the job's other nodes itself, by {}; pass it --no_ssh and \
+             --node_rank, and run railcheck on each node",
+            backend.replace(UNKNOWN, "some launcher")
+        );
+        let pdsh =
+            backend.eq_ignore_ascii_case("pdsh").then_some(Pdsh { names_master: host.is_some() });
+        Launch { doubt: Some(doubt), pdsh, ..Launch::elsewhere(NAME) }
     }
 }
 
@@ -110,7 +133,8 @@ fn slots_named(filter: &str, host: &str, all: usize) -> usize {
 fn read(options: &Options, around: &Surroundings) -> Option<Launch> {
     let (hosts, call) = (Hosts::of(options), options.call);
     if options.typed("no_ssh").is_none() {
-        return Some(hosts.launch_elsewhere(call, around));
+        let backend = options.known("launcher").unwrap_or("pdsh");
+        return Some(hosts.launch_elsewhere(call, around, backend, options.get("master_addr")));
     }
     let port = options.get("master_port").or(Some("29500"));
     Some(hosts.launch_here(
@@ -119,6 +143,21 @@ fn read(options: &Options, around: &Surroundings) -> Option<Launch> {
         options.get("node_rank"),
         options.get("master_addr"),
         port,
+    ))
+}
+
+fn read_node(options: &Options, _: &Surroundings) -> Option<Launch> {
+    let slots_by_host =
+        String::from_utf8(BASE64_URL_SAFE.decode(options.get("world_info")?).ok()?).ok()?;
+    let nodes =
+        YamlLoader::load_from_str(&slots_by_host).ok()?.first()?.as_hash()?.len().to_string();
+    let (rank, port) = (options.get("node_rank").or(Some("0")), options.get("master_port"));
+    Some(Launch::placed(
+        NAME,
+        Some(&nodes),
+        rank,
+        options.get("master_addr"),
+        port.or(Some("29500")),
     ))
 }
 

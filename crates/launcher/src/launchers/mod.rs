@@ -15,6 +15,7 @@ mod ray;
 mod remote;
 mod sagemaker;
 mod sglang;
+mod signs;
 mod skypilot;
 pub(crate) mod slurm;
 mod torch_variables;
@@ -26,7 +27,7 @@ mod vllm;
 use railcheck_model::{Library, Text, hostlist};
 
 use crate::{
-    Alone, Error, Rendezvous, Surroundings,
+    Alone, Error, Pdsh, Rendezvous, Surroundings,
     command::{Call, is_known},
     options::{Grammar, Options},
     settlement::Settler,
@@ -54,6 +55,7 @@ const LAUNCHERS: &[Detect<Launch>] = &[
 const COMMANDS: &[Command] = &[
     accelerate::COMMAND,
     deepspeed::COMMAND,
+    deepspeed::NODE_COMMAND,
     lightning::COMMAND,
     ray::COMMAND,
     remote::COMMAND,
@@ -114,6 +116,7 @@ pub(crate) struct Launch {
     pub doubt: Option<String>,
     /// Other nodes may know what this one is not told, and would wait for it in vain.
     pub must_meet: bool,
+    pub pdsh: Option<Pdsh>,
 }
 
 /// A scheduler's job or step, or a namespace, in which a job runs.
@@ -265,6 +268,11 @@ pub(crate) fn commands(
 fn recognise(call: &Call) -> Option<(&'static Command, Options<'_>)> {
     let found = COMMANDS.iter().find_map(|command| Some((command, command.grammar.read(call)?)));
     found.filter(|(_, options)| options.has_script())
+}
+
+/// A launch that tells nothing but that there are other nodes.
+pub(crate) fn signs_of_peers(around: &Surroundings) -> Option<Launch> {
+    signs::detect(around.main_call(), around)
 }
 
 pub(crate) fn is_launch(call: &Call) -> bool {

@@ -130,6 +130,15 @@ fn deepspeeds_hostfile_is_narrowed_as_deepspeed_does_it() {
     );
     check_inferred(command("deepspeed --hostfile h --include b"), ONE_NODE);
     check_inferred(command("deepspeed --hostfile lost"), ONE_NODE);
+    let pdsh = |words| identify(&command(words), &Flags::default()).unwrap().pdsh;
+    assert_eq!(pdsh("deepspeed -H h"), Some(Pdsh { names_master: false }));
+    assert_eq!(pdsh("deepspeed -H h --launcher openmpi"), None);
+    assert_eq!(
+        pdsh(
+            "accelerate launch --config_file c --deepspeed_multinode_launcher pdsh --main_process_ip b"
+        ),
+        Some(Pdsh { names_master: true })
+    );
     check_unchecked(command("deepspeed --hostfile h"), "deepspeed starts the job's other nodes");
 }
 
@@ -238,6 +247,11 @@ fn signs_of_peers_that_cannot_be_found_leave_the_job_unchecked() {
         ("vllm serve M --headless --data-parallel-address a", "pass --nnodes N"),
         ("ray start --address a:6379", "pass --nnodes N"),
         ("NODE_RANK=1 MASTER_ADDR=a python t.py", "pass --nnodes N"),
+        ("NNODES=2 python t.py", "pass --nnodes N"),
+        ("NODE_RANK=1 python t.py", "pass --nnodes N"),
+        ("WORLD_SIZE=16 LOCAL_WORLD_SIZE=8 python t.py", "pass --nnodes N"),
+        ("WORLD_SIZE=16 MASTER_ADDR=a python t.py", "pass --nnodes N"),
+        ("unheard-of run --nnodes 2 t.py", "pass --nnodes N"),
         ("mpirun --host a,b ./app", "mpirun starts the job's other nodes"),
         ("srun -N2 torchrun --nnodes 2 --master_addr a t.py", "srun starts"),
     ] {

@@ -133,6 +133,7 @@ impl Supervisor {
             named.or_else(|| ports.find(|&port| TcpListener::bind(("0.0.0.0", port)).is_ok()));
         let _ = self.messages.send(Message::Prepared(Prepared {
             machine: this_node::machine(),
+            binary: env::current_exe().unwrap_or_default().display().to_string(),
             port: port.unwrap_or(PORTS.start),
             own_variables: fitted.iter().flat_map(|fitted| fitted.own_variables.clone()).collect(),
             obstacle: fitted.as_ref().err().map(ToString::to_string),

@@ -6,7 +6,7 @@ pub(super) use self::store::{name_the_stores_host, settle};
 pub(crate) use self::store::{settle_typed, settle_unseen};
 use super::{Command, Launch, job_id};
 use crate::{
-    Alone, Error, Surroundings,
+    Alone, Error, Rendezvous, Surroundings,
     command::is_known,
     torchrun::{GRAMMAR, Torchrun},
 };
@@ -39,7 +39,7 @@ fn launch(torchrun: &Torchrun) -> Launch {
         head: host.map(Into::into),
         node_count: range.and_then(|(least, most)| (least == most).then_some(least)),
         node_rank,
-        rendezvous: host.filter(|_| is_hosted).map(|host| crate::Rendezvous::at(host, node_rank)),
+        rendezvous: host.filter(|_| is_hosted).map(|host| Rendezvous::at(host, node_rank)),
         alone: range.is_some_and(|(least, most)| least != most).then_some(Alone::Elastic),
         node_range: range.filter(|(least, most)| least < most && !torchrun.is_static()),
         takes_latecomers: !torchrun.is_static(),
