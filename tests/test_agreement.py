@@ -8,6 +8,7 @@ import pytest
 
 from harness import downloads
 from harness.daemons import start_fleet
+from harness.diagnosis import causes, possible_causes
 from harness.process import expect_all
 from harness.workloads import (
     FOLDER,
@@ -22,7 +23,8 @@ from harness.workloads import (
 
 
 def test_gloo_fails_alone(hosts):
-    assert_gloo_dials_loopback(it.start(*gloo_sum(), env=torch_place(hosts, it)) for it in hosts)
+    ranks = (host.start(*gloo_sum(), env=torch_place(hosts, host)) for host in hosts)
+    assert possible_causes(hosts[0], assert_gloo_dials_loopback(ranks)) == ["hostname-unreachable"]
 
 
 def test_gloo_sums_under_run(hosts):
@@ -31,6 +33,7 @@ def test_gloo_sums_under_run(hosts):
         for host in hosts
     )
     assert_summed("".join(rank.stdout for rank in ranks), 3)
+    assert causes(hosts[0], *(rank.output for rank in ranks)) == []
 
 
 def test_agents_and_check_choose_as_run_does(hosts):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from harness.diagnosis import causes
 from harness.process import expect_all
 from harness.workloads import variables, wrapped
 
@@ -33,6 +34,7 @@ def test_ucx_dials_docker0_alone(pair):
     _, client = exchange(pair, PERFTEST, UCX_PORT)
     client.wait_for("dest_addr=172.17.0.1")
     assert "Final:" not in client.output
+    assert causes(pair[0], client.output) == ["wrong-interface"]
 
 
 def test_ucx_connects_under_the_plan(pair):
@@ -43,13 +45,15 @@ def test_ucx_connects_under_the_plan(pair):
         assert "WARN" not in info
     _, client = expect_all(exchange(pair, PERFTEST, UCX_PORT, envs))
     assert "Final:" in client.output
+    assert causes(pair[0], client.output) == []
 
 
 def test_libfabric_hangs_on_docker0_alone(pair):
-    _, client = exchange(pair, [*PINGPONG, "-v"], LIBFABRIC_PORT)
+    _, client = exchange(pair, [*PINGPONG, "-v"], LIBFABRIC_PORT, [{"FI_LOG_LEVEL": "info"}] * 2)
     client.wait_for("Starting test chrono")
     assert not client.has_ended_within(2)
     assert "docker0" in client.stderr
+    assert causes(pair[0], client.stderr) == ["wrong-interface"]
 
 
 def test_libfabric_connects_under_the_plan(pair):

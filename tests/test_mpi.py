@@ -3,6 +3,7 @@
 import pytest
 
 from harness import downloads
+from harness.diagnosis import causes
 from harness.workloads import assert_summed, build_mpi_sum
 
 WRAP = ["railcheck", "run", "--"]
@@ -24,12 +25,14 @@ def test_open_mpi_hangs_alone(cluster, hosts):
     job.wait_for("reducing", count=6)
     assert not job.has_ended_within(5)
     assert "sum " not in job.stdout
+    assert causes(hosts[0], job.wait_for("unexpected process").output) == ["wrong-interface"]
 
 
 def test_mpich_dials_docker0_alone(cluster, hosts):
     job = hosts[0].start(*hydra(cluster), build_mpi_sum("mpicc.mpich", cluster.folder))
     job.wait_for("dest_addr=172.17.0.1")
     assert "sum " not in job.stdout
+    assert causes(hosts[0], job.output) == ["wrong-interface"]
 
 
 def test_open_mpi_sums_with_no_flags(cluster, hosts):
@@ -37,6 +40,7 @@ def test_open_mpi_sums_with_no_flags(cluster, hosts):
     job = hosts[0].start(*open_mpi(cluster), *WRAP, program).expect(0)
     assert_summed(job.stdout, 6)
     assert job.stderr.count("agreed") == 1
+    assert causes(hosts[0], job.output) == []
 
 
 def test_open_mpi_5_sums_with_no_flags(cluster, hosts, monkeypatch):

@@ -3,6 +3,7 @@
 import pytest
 
 from harness.daemons import start_fleet
+from harness.diagnosis import possible_causes
 from harness.process import expect_all
 from harness.recipes import assert_ran, give_light_job, pretend_one_gpu, recipe, stand_in
 from harness.slurm import Slurm
@@ -25,7 +26,8 @@ def slurm(login, hosts):
 
 
 def test_gloo_fails_alone(slurm):
-    assert_gloo_dials_loopback([slurm.gloo_step(*gloo_sum())])
+    log = assert_gloo_dials_loopback([slurm.gloo_step(*gloo_sum())])
+    assert possible_causes(slurm.nodes[0], log) == ["hostname-unreachable"]
 
 
 def test_two_jobs_at_once_both_sum(slurm):

@@ -4,6 +4,7 @@ import pytest
 
 from harness import downloads
 from harness.daemons import client_env, start_coordinator
+from harness.diagnosis import causes, possible_causes
 from harness.process import expect_all
 from harness.service import ask
 from harness.workloads import FOLDER, assert_summed
@@ -20,12 +21,14 @@ def torchrun():
 def test_nobody_hosts_c10d_alone(hosts, torchrun):
     agent = hosts[0].start(*torchrun, *C10D, "--rdzv-conf=read_timeout=1", *SHOW).expect(1)
     assert "The connection to the C10d store has failed" in agent.stderr
+    assert "hostname-unreachable" in possible_causes(hosts[0], agent.output)
 
 
 def test_c10d_sums_when_wrapped(hosts, torchrun):
     command = ["railcheck", "run", "--", *torchrun, *C10D, FOLDER / "gloo_sum.py"]
     agents = expect_all(host.start(*command) for host in hosts[:2])
     assert_summed("".join(agent.stdout for agent in agents), 4)
+    assert causes(hosts[0], *(agent.output for agent in agents)) == []
 
 
 def test_workers_agree_inside_torchrun(hosts, torchrun):

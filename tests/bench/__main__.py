@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from bench import fleet, over_ssh, planning, small_job
+from bench import fleet, logs, over_ssh, planning, small_job
 from bench.measure import PROGRAMS
 from harness.cluster import Cluster
 
@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Cluster], None]] = {
     "idle": fleet.idle_agent,
     "plan": planning.saved_inventories,
     "planner": planning.in_memory,
+    "diagnose": logs.large_logs,
     "tls": fleet.with_tls,
 }
 

@@ -49,15 +49,17 @@ def assert_summed(output: str, ranks: int) -> None:
     assert re.findall(r"sum \d+ to \d+", output) == [f"sum {total} to {total}"] * ranks, output
 
 
-def assert_gloo_dials_loopback(processes: Iterable[Process]) -> None:
-    """Waits for a rank to fail on the address that a peer took from its own hostname."""
+def assert_gloo_dials_loopback(processes: Iterable[Process]) -> str:
+    """Waits for a rank to fail on the address that a peer took from its own hostname, and
+    returns the job's output."""
     processes = list(processes)
 
     def output() -> str:
         return "".join(process.output for process in processes)
 
-    wait_until(lambda: re.search(r"Connection refused.*127\.0\.1\.1", output()), processes)
+    wait_until(lambda: re.search(r"Mesh failed.*refused.*127\.0\.1\.1", output()), processes)
     assert "sum " not in output()
+    return output()
 
 
 def wrapped(hosts: Sequence[Host], host: Host, *flags: Word) -> list[Word]:

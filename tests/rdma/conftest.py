@@ -27,4 +27,4 @@ def guests(lab, booted):
 
 @pytest.fixture(scope="package")
 def nccl(lab):
-    return Nccl(lab.folder)
+    return Nccl(lab)

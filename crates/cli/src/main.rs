@@ -52,7 +52,9 @@ enum Command {
     Plan(commands::plan::Args),
     /// Show what this node has
     Inventory(commands::inventory::Args),
-    /// Say what a finding means and how to mend it
+    /// Find the network fault in a job's log, or in pasted output of ibstat and the like
+    Diagnose(commands::diagnose::Args),
+    /// Say what a finding or an error message means, and how to mend it
     Explain(commands::explain::Args),
     /// Show the nodes that run agents, grouped by what differs
     Nodes(commands::nodes::Args),
@@ -95,6 +97,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Check(args) => commands::check::main(args),
         Command::Plan(args) => commands::plan::main(args),
         Command::Inventory(args) => commands::inventory::main(args),
+        Command::Diagnose(args) => commands::diagnose::main(args),
         Command::Explain(args) => commands::explain::main(args),
         Command::Nodes(args) => commands::nodes::main(args),
         Command::Jobs(args) => commands::jobs::main(args),

@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from harness import downloads
+from harness.cluster import Cluster
+from harness.diagnosis import causes
 from harness.process import Process
 from rdma.lab.guests import HERE, Guest
 from rdma.lab.supplies import output
@@ -14,7 +16,9 @@ from rdma.lab.supplies import output
 SYMBOLS = ("ncclNetIb", "ncclNetSocket", r"ncclDebugLog\([^)]*\)", "cudaGetDevice")
 # Soft-RoCE devices have no PCI address, so 2.21.5 takes them all for ports of one card.
 BASE = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET", "NCCL_IB_MERGE_NICS": "0"}
-STALL_SECONDS = 10
+# Soft-RoCE takes NCCL's 7 retries to mean no end, where a card gives up and NCCL logs an error.
+GIVE_UP = {"NCCL_IB_RETRY_CNT": "6", "NCCL_IB_TIMEOUT": "17"}
+STALL_SECONDS = 12
 PATIENT_SECONDS = 90
 
 Variables = Mapping[str, str]
@@ -27,9 +31,9 @@ def offsets(library: Path) -> list[str]:
 
 
 class Nccl:
-    def __init__(self, shared: Path) -> None:
-        self._shared = shared
-        self._program = shared / "nccl_channels"
+    def __init__(self, lab: Cluster) -> None:
+        self._shared, self._switch = lab.folder, lab.switch
+        self._program = lab.folder / "nccl_channels"
         output(
             "gcc", "-std=gnu17", "-Wall", "-Werror", "-o", self._program, HERE / "nccl_channels.c"
         )
@@ -52,15 +56,18 @@ class Nccl:
         ]
         return [process.wait(300) for process in processes]
 
-    def assert_fails(self, version: str, ends: Mapping[Guest, Variables]) -> None:
-        """Both ends start and meet, and then neither gets through its channels."""
-        processes = self._transfer(version, ends, STALL_SECONDS)
+    def assert_fails(self, version: str, ends: Mapping[Guest, Variables]) -> list[str]:
+        """Both ends start and meet, and then neither gets through its channels. Gives the logs."""
+        impatient = {guest: GIVE_UP | dict(env) for guest, env in ends.items()}
+        processes = self._transfer(version, impatient, STALL_SECONDS)
         assert all("met the other end" in it.stdout and it.code in (1, 3) for it in processes), (
             processes
         )
+        return [process.output for process in processes]
 
     def moved(self, version: str, ends: Mapping[Guest, Variables]) -> list[list[str]]:
         """For each end, the transport and device of each channel, such as `IB on rxe0`."""
         processes = self._transfer(version, ends, PATIENT_SECONDS)
         assert [process.code for process in processes] == [0, 0], processes
+        assert causes(self._switch, *(process.output for process in processes)) == []
         return [re.findall(r"^moved data over (.*)$", it.stdout, re.MULTILINE) for it in processes]

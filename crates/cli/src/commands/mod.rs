@@ -4,6 +4,7 @@ pub(crate) mod agent;
 pub(crate) mod certs;
 pub(crate) mod check;
 pub(crate) mod coordinator;
+pub(crate) mod diagnose;
 pub(crate) mod env;
 pub(crate) mod explain;
 pub(crate) mod inventory;

@@ -6,6 +6,7 @@ mod bad_input;
 mod certs;
 mod check;
 mod config;
+mod diagnose;
 mod fleet;
 mod history;
 mod large_job;
