@@ -1,4 +1,4 @@
-.PHONY: bench build demo dist lint test test-dist test-launchers test-packages test-pages test-rdma test-sandbox test-soak
+.PHONY: bench build demo dist lint test test-dist test-launchers test-nccl test-packages test-pages test-rdma test-sandbox test-soak
 
 build:
 	scripts/install build
@@ -24,7 +24,7 @@ test: build
 	scripts/install test
 	cargo build --locked --workspace
 	cargo test --locked --workspace
-	scripts/system-tests $(addprefix --ignore=tests/,dist launchers packages pages rdma soak)
+	scripts/system-tests $(addprefix --ignore=tests/,dist launchers nccl packages pages rdma soak)
 
 test-dist: dist
 	scripts/install systemd
@@ -35,6 +35,11 @@ test-launchers: build
 	scripts/install test
 	scripts/install launchers
 	scripts/system-tests tests/launchers
+
+test-nccl: build
+	scripts/install test
+	cargo build --locked --workspace
+	scripts/system-tests tests/nccl
 
 test-packages: build
 	scripts/install dist

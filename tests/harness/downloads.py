@@ -17,7 +17,7 @@ from pathlib import Path
 from filelock import FileLock
 
 CACHE = Path(os.environ.get("RAILCHECK_TEST_CACHE", Path.home() / ".cache/railcheck"))
-NCCL_VERSIONS = ("2.21.5", "2.32.7")
+NCCL_VERSIONS = ("2.21.5", "2.27.7", "2.32.7")
 LAUNCHERS = ("accelerate==1.16.0", "deepspeed==0.20.4", "lightning==2.6.6", "uv==0.13.15")
 DEADLINE = 1800
 

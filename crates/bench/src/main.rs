@@ -1,13 +1,13 @@
-//! The load behind `make bench`. Each command prints one line of JSON.
+//! The load behind `make bench`, and the planner's view for tests/nccl. Each command prints one line of JSON.
 
 mod cluster;
 mod load;
 
-use std::time::Instant;
+use std::{fs, path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use railcheck_model::{Outcome, Policy};
+use railcheck_model::{Library, Outcome, Policy, parse_inventories};
 use serde_json::{Value, json};
 
 use crate::{cluster::Shape, load::Target};
@@ -22,6 +22,8 @@ enum Command {
     Inventories { nodes: u32, shape: Shape },
     /// Time the planner on inventories that are already in memory.
     Planner { nodes: u32, shape: Shape },
+    /// Say what the planner's baseline finds wrong with NCCL on these saved inventories.
+    NcclAlone { files: Vec<PathBuf> },
     /// Time rounds of nodes that are already connected.
     Rounds {
         nodes: u32,
@@ -54,6 +56,7 @@ async fn main() -> Result<()> {
             return Ok(());
         }
         Command::Planner { nodes, shape } => planner(nodes, shape)?,
+        Command::NcclAlone { files } => nccl_alone(&files)?,
         Command::Rounds { nodes, repeats, target } => load::rounds(&target, nodes, repeats).await?,
         Command::Fleet { nodes, target } => load::fleet(&target, nodes).await?,
         Command::Checks { fleet, connections, calls, target } => {
@@ -71,6 +74,15 @@ fn planner(nodes: u32, shape: Shape) -> Result<Value> {
     let outcome = railcheck_report::outcome(decision);
     let seconds = started.elapsed().as_secs_f64();
     Ok(json!({"seconds": seconds, "bytes_to_a_node": bytes_to_a_node(outcome)?}))
+}
+
+fn nccl_alone(files: &[PathBuf]) -> Result<Value> {
+    let mut nodes = Vec::new();
+    for file in files {
+        nodes.extend(parse_inventories(&fs::read_to_string(file)?)?);
+    }
+    let fault = railcheck_planner::fault_alone(&Vec::from_iter(&nodes), Library::Nccl);
+    Ok(json!({"fault": fault.map(|fault| format!("{fault:?}"))}))
 }
 
 /// The size of one node's copy of the verdict, as JSON.

@@ -15,6 +15,7 @@ mod query;
 mod runtime;
 mod signals;
 mod ssh;
+mod topology_file;
 mod values;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -52,6 +53,8 @@ enum Command {
     Plan(commands::plan::Args),
     /// Show what this node has
     Inventory(commands::inventory::Args),
+    /// Write the topology file for NCCL that a plan calls for, as `run` and `env` do themselves
+    Topology(commands::topology::Args),
     /// Find the network fault in a job's log, or in pasted output of ibstat and the like
     Diagnose(commands::diagnose::Args),
     /// Say what a finding or an error message means, and how to mend it
@@ -98,6 +101,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Plan(args) => commands::plan::main(args),
         Command::Inventory(args) => commands::inventory::main(args),
         Command::Diagnose(args) => commands::diagnose::main(args),
+        Command::Topology(args) => commands::topology::main(args),
         Command::Explain(args) => commands::explain::main(args),
         Command::Nodes(args) => commands::nodes::main(args),
         Command::Jobs(args) => commands::jobs::main(args),

@@ -39,6 +39,9 @@ pub(crate) struct PolicyArgs {
     /// Test the plan on the wire: auto, full (all pairs) or off
     #[arg(long, default_value = "auto", value_name = "MODE")]
     probe: ProbeMode,
+    /// Count on `railcheck topology` to start the ranks, as `run` and `env` need not
+    #[arg(long)]
+    topology_files: bool,
 }
 
 /// For commands that can probe.
@@ -111,6 +114,7 @@ impl PolicyArgs {
             deny: self.deny.iter().copied().collect(),
             allow: self.allow.iter().copied().collect(),
             probe: self.probe,
+            topology_files: self.topology_files,
         };
         match self.lib_version.iter().find(|(lib, version)| policy.lib_versions[lib] != *version) {
             Some((lib, _)) => {

@@ -66,7 +66,7 @@ impl Slot {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Switch {
-    address: Text,
+    pub(crate) address: Text,
     /// For a part of a Broadcom switch, its device id and the first digit of its subsystem's.
     broadcom: Option<(u16, u16)>,
 }
@@ -105,7 +105,7 @@ impl Position {
         Some((gpu, path))
     }
 
-    fn path_to(&self, other: &Self) -> GpuPath {
+    pub(crate) fn path_to(&self, other: &Self) -> GpuPath {
         let (own, others) = (self.chips(), other.chips());
         match own.first() {
             Some(_) if own.last() == others.last() => GpuPath::Pix,
@@ -138,7 +138,7 @@ pub(crate) fn has_gpus(sys: &Path) -> bool {
     GPU_DRIVERS.iter().any(|driver| driven_by(sys, driver).next().is_some())
 }
 
-fn driven_by(sys: &Path, driver: &str) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn driven_by(sys: &Path, driver: &str) -> impl Iterator<Item = PathBuf> + use<> {
     let folder = sys.join("bus/pci/drivers").join(driver);
     let names = sysfs::names(&folder).unwrap_or_default().into_iter();
     names.filter(|name| is_pci_address(name)).map(move |name| folder.join(name))

@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use railcheck_model::{Interface, Inventory, Link, Pkey};
 
+use crate::nccl::GpuNics;
+
 /// The variable whose value keeps the library from starting, or leaves it no way to a peer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Failure(pub &'static str);
@@ -92,6 +94,8 @@ pub struct Verbs {
     /// At least one, in the order in which the library pairs them with its peer's.
     pub ends: Vec<End>,
     pub pairing: Pairing,
+    /// Only of NCCL, on a node whose GPUs are known.
+    pub gpus: Option<GpuNics>,
     pub needs_equal_mtus: bool,
     pub needs_equal_fusion: bool,
     pub crosses_routers: bool,
@@ -104,6 +108,7 @@ impl Verbs {
         Self {
             ends,
             pairing,
+            gpus: None,
             needs_equal_mtus: false,
             needs_equal_fusion: false,
             crosses_routers: true,

@@ -19,6 +19,18 @@ pub enum Feature {
     NcclPciOrder,
     NcclUnequalMtus,
     NcclSubnetRouting,
+    /// GPUs that share NICs choose by their number among themselves, and no longer on the node.
+    NcclCountsWithinSwitch,
+    /// GPUs share cards out, and no longer single ports. Also a link speed for each Zen generation.
+    NcclSharesCards,
+    /// Rings take turns between two NICs only under `NCCL_CROSS_NIC=2`, and no longer under 1.
+    NcclCrossesFreely,
+    /// Before Hopper, its search for a tree can then come to nothing.
+    NcclBoundsSearch,
+    /// That search succeeds again.
+    NcclAlwaysFindsTree,
+    /// A link speed for the Xeons after Skylake.
+    NcclKnowsRapids,
     UcxDenyLists,
     UcxLocalSubnet,
     UcxSkipsBridges,
@@ -47,11 +59,15 @@ impl Feature {
             Self::NcclInfinibandRouters => (Nccl, Version(2, 22, 3)),
             Self::NcclMergeLevel => (Nccl, Version(2, 24, 0)),
             Self::NcclSurvivesRefusedMerge => (Nccl, Version(2, 26, 0)),
-            Self::NcclSurvivesUnreadableGids => (Nccl, Version(2, 26, 2)),
+            Self::NcclSharesCards => (Nccl, Version(2, 31, 2)),
+            Self::NcclCrossesFreely => (Nccl, Version(2, 23, 4)),
+            Self::NcclBoundsSearch => (Nccl, Version(2, 25, 1)),
+            Self::NcclAlwaysFindsTree => (Nccl, Version(2, 29, 2)),
+            Self::NcclSurvivesUnreadableGids | Self::NcclKnowsRapids => (Nccl, Version(2, 26, 2)),
             Self::NcclSkipsDownInterfaces => (Nccl, Version(2, 28, 3)),
             Self::NcclPciOrder => (Nccl, Version(2, 29, 7)),
             Self::NcclUnequalMtus => (Nccl, Version(2, 30, 3)),
-            Self::NcclSubnetRouting => (Nccl, Version(2, 30, 7)),
+            Self::NcclSubnetRouting | Self::NcclCountsWithinSwitch => (Nccl, Version(2, 30, 7)),
             Self::UcxDenyLists | Self::UcxLocalSubnet => (Ucx, Version(1, 11, 0)),
             Self::UcxSkipsBridges => (Ucx, Version(1, 16, 0)),
             Self::UcxGidSubnets => (Ucx, Version(1, 18, 0)),

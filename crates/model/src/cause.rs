@@ -233,6 +233,8 @@ pub enum Seen {
     },
     Plugin(Option<Text>),
     HasDc(bool),
+    /// Those that the job may use, by their place on the node.
+    Gpus(Vec<u16>),
     Setting(Setting),
     Replaced(Setting, Option<Text>),
 }
@@ -318,7 +320,7 @@ impl CauseKind {
             Self::Switchless { is_usable: true, .. } => Code::Switchless,
             Self::Switchless { is_usable: false, .. } => Code::FabricSplit,
             Self::LibraryLosesRails { reason, .. } => match reason {
-                Unused::Crossed => Code::RailsCrossed,
+                Unused::Crossed | Unused::OtherGpus => Code::RailsCrossed,
                 Unused::UnequalMtu => Code::MtuMismatch,
                 Unused::GidIndex => Code::GidUnusable,
                 Unused::PkeyIndex => Code::PkeyMismatch,

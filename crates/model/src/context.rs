@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Env, GpuPath, Text, Version, capped::at_most, limits, outcome::is_default};
+use crate::{Env, GpuPath, Gpus, Text, Version, capped::at_most, limits, outcome::is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +24,9 @@ pub struct Context {
     /// The multi-node NVLink domain of its GPUs: the cluster's UUID, a dot, and the clique's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nvlink_domain: Option<Text>,
+    /// Absent unless the node has RDMA devices, and GPUs that are all NVIDIA's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<Gpus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nccl: Option<Nccl>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,7 +79,7 @@ pub struct Nccl {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Topology {
     pub path: Text,
-    /// Also those that it leaves where they are, since it may move their GPUs. Empty without GPUs.
+    /// In NCCL's order, also those that it leaves where they are. Empty without GPUs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(deserialize_with = "at_most::<{ limits::RDMA_PORTS }, _, _>")]
     pub nics: Vec<NicPlace>,

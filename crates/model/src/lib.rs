@@ -6,6 +6,7 @@ mod context;
 mod diagnosis;
 mod finding;
 mod fleet;
+mod gpus;
 pub mod hostlist;
 mod inventory;
 mod outcome;
@@ -26,6 +27,7 @@ pub use context::{Byteps, Context, Libfabric, Nccl, NicPlace, OpenMpi, Release, 
 pub use diagnosis::{ChosenDevice, Conclusion, Diagnosis, HostChoices, LikelyCause};
 pub use finding::{Code, Finding, Severity};
 pub use fleet::{Fleet, NodeChange, NodeGroup, Part};
+pub use gpus::*;
 pub use inventory::{
     Arp, Device, Gap, Gid, GidType, GpuPath, Interface, InterfaceKind, Inventory, Link, Pkey, Port,
     PortState, Route,

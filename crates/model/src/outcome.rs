@@ -245,6 +245,9 @@ pub struct RailPort {
     pub port: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gid_index: Option<u16>,
+    /// Only on a node that needs a topology file: the GPU that this rail is to serve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<u16>,
 }
 
 #[cfg(test)]

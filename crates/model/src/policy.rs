@@ -39,6 +39,9 @@ pub struct Policy {
     #[serde(skip_serializing_if = "is_default")]
     pub allow: BTreeSet<Code>,
     pub probe: ProbeMode,
+    /// The launcher has `railcheck topology` start the ranks, so a plan may count on its files.
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology_files: bool,
 }
 
 impl Policy {

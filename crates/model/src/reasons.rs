@@ -116,6 +116,8 @@ words! {
         UnequalMtu = "unequal-mtu",
         /// Its rail sits at different positions on different nodes.
         Crossed = "crossed",
+        /// The job holds different GPUs on different nodes, which would each take another rail.
+        OtherGpus = "other-gpus",
         /// No setting selects the right GID here and on the node's other ports.
         GidIndex = "gid-index",
         /// Its partition sits at another index than on the node's other ports.
@@ -166,6 +168,8 @@ words! {
         IsolatedRails = "isolated-rails",
         /// It has the library choose each port by its peer's subnet.
         CrossedRails = "crossed-rails",
+        /// It has NCCL take each NIC to sit beside its rail's GPU.
+        NicPlaces = "nic-places",
         /// It lets traffic leave a port's subnet, as routed rails need.
         RoutedRails = "routed-rails",
         /// It stops a fusion of ports that would differ between nodes or fail.

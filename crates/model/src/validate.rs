@@ -13,6 +13,7 @@ pub mod limits {
     pub const ROUTES: usize = 16_384;
     pub const RDMA_PORTS: usize = 512;
     pub const TABLE_ENTRIES: usize = 1024;
+    pub const GPUS: usize = 64;
     pub const GAPS: usize = 256;
     pub const VARIABLES: usize = 256;
 }
@@ -149,6 +150,8 @@ impl Context {
             check_count(field, topology.nics.len(), limits::RDMA_PORTS)?;
             check_distinct(|| field.into(), topology.nics.iter().map(|nic| &nic.device))?;
         }
+        let gpus = self.gpus.as_ref().map_or(0, |gpus| gpus.cards.len());
+        check_count("context.gpus.cards", gpus, limits::GPUS)?;
         let settings: [(&str, Option<&Env>); 4] = [
             ("context.env", Some(&self.env)),
             ("context.nccl.conf", self.nccl.as_ref().map(|nccl| &nccl.conf)),

@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use crate::NodePlan;
+use crate::{NicGpus, NodePlan};
 
 #[derive(Clone, Copy)]
 enum Value {
@@ -50,6 +50,7 @@ const SETTABLE: &[(&str, Value)] = &[
     ("NCCL_IB_SUBNET_AWARE_ROUTING", Number),
     ("NCCL_IB_SUBNET_PREFIX_LEN", Number),
     ("NCCL_NET", OneOf(&["IB", "Socket"])),
+    ("NCCL_NET_DISABLE_INTRA", Number),
     ("NCCL_NET_FORCE_MERGE", Blank),
     ("NCCL_NET_MERGE_LEVEL", OneOf(&["LOC", "PORT", "PIX", "PXB", "P2C", "PXN", "PHB", "SYS"])),
     ("NCCL_NET_PLUGIN", OneOf(&["none"])),
@@ -71,6 +72,7 @@ const SETTABLE: &[(&str, Value)] = &[
     ("OMPI_MCA_pml", OneOf(&["ob1", "ucx", "cm"])),
     ("OMPI_MCA_pml_ucx_devices", OneOf(&["any"])),
     ("OMPI_MCA_pml_ucx_tls", OneOf(&["any"])),
+    (NicGpus::VARIABLE, Names),
     ("SGLANG_HOST_IP", Address),
     ("TP_SOCKET_IFNAME", Names),
     ("UCX_IB_GID_INDEX", Names),
@@ -123,7 +125,7 @@ pub fn settable() -> impl Iterator<Item = &'static str> {
 
 /// Whether a variable belongs in an inventory.
 pub fn is_relevant(name: &str) -> bool {
-    rule(name).is_some() || READ_ONLY.contains(&name)
+    rule(name).is_some() && name != NicGpus::VARIABLE || READ_ONLY.contains(&name)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -40,6 +40,7 @@ impl<'a> Draft<'a> {
         let baseline = Baseline::of(&survey, policy, &libraries);
         let selection = Selection::of(&survey, &baseline, &scope, policy);
         let earlier = EarlierSteps {
+            policy,
             survey: &survey,
             scope: &scope,
             baseline: &baseline,

@@ -23,7 +23,8 @@ use std::collections::BTreeMap;
 
 pub use probing::Step;
 use railcheck_model::{
-    Decision, Inventory, Library, LibraryShare, Policy, ProbeMode, hostlist, probe::ProbeResult,
+    Decision, Inventory, Library, LibraryShare, Mismatch, Policy, ProbeMode, hostlist,
+    probe::ProbeResult,
 };
 
 use crate::{draft::Draft, outcome::ProbeEvidence, survey::Probed};
@@ -38,6 +39,15 @@ fn in_order<'a>(inventories: &[&'a Inventory]) -> Vec<&'a Inventory> {
 pub fn plan(inventories: &[&Inventory], policy: &Policy) -> Decision {
     let (nodes, probed) = (in_order(inventories), Probed::default());
     outcome::decide(&Draft::of(&nodes, policy, &probed), &ProbeEvidence::default())
+}
+
+/// What the baseline finds wrong with a library that is left to itself. The tests compare it with
+/// what the real library does.
+pub fn fault_alone(inventories: &[&Inventory], library: Library) -> Option<Mismatch> {
+    let policy = Policy { libs: [library].into(), ..Policy::default() };
+    let (nodes, probed) = (in_order(inventories), Probed::default());
+    let alone = &Draft::of(&nodes, &policy, &probed).baseline.libraries[&library].meeting;
+    alone.failure().or(alone.risk)
 }
 
 /// The next step for live nodes, given the results of each pass of probes so far. A healthy job

@@ -125,12 +125,15 @@ pub(crate) fn of(code: Code) -> Explanation {
             summary: "isolated rails sit at different positions on some nodes",
             cause: "The NIC beside a given GPU is on another network than on the other nodes, \
                 usually because two cables were swapped. NCCL pairs NICs by position and ignores \
-                the order of `NCCL_IB_HCA`, so no list repairs this. The plan keeps the rails that \
-                line up, or routes by subnet on RoCE where NCCL is 2.30.7 or later.",
+                the order of `NCCL_IB_HCA`, so no list repairs this. Within a CPU socket the plan \
+                makes up for it, by a topology file or by subnet routing. Otherwise it keeps the \
+                rails that line up. A job that holds different GPUs on different nodes crosses \
+                rails in the same way, and gets one rail.",
             symptom: "Every port is up and every address answers a ping, but the first collective \
                 stalls.",
             errors: &[NCCL_MODIFY_QP, NCCL_RETRIES, UCX_RETRIES],
-            fix: "Swap the cables and addresses of the ports that the evidence names.",
+            fix: "Swap the cables and addresses of the ports that the evidence names. If it names \
+                GPUs, ask for whole nodes, or for the same GPUs on each.",
         },
         Code::LinkSlow => Explanation {
             summary: "a port runs below its rail's rate",

@@ -197,10 +197,15 @@ fn process(context: &Context) -> Vec<Row> {
         false => addresses.iter().join(" "),
     };
     let loaded = |is: bool| if is { "loaded" } else { "not loaded" }.to_owned();
+    let joins =
+        |all: bool| if all { "joins all GPUs" } else { "does not join all GPUs" }.to_owned();
+    let gpus = context.gpus.as_ref();
     let facts = [
         ("memlock limit", context.memlock_bytes.map(|bytes| format!("{} KiB", bytes / 1024))),
         ("own hostname", context.hostname_addresses.as_ref().map(resolves)),
         ("peer-memory module", context.peer_memory.map(loaded)),
+        ("the job's GPUs", gpus.map(|gpus| gpus.held().map(|(gpu, _)| gpu).join(","))),
+        ("NVLink", gpus.and_then(|gpus| gpus.nvlink).map(joins)),
         ("NVLink domain", context.nvlink_domain.as_ref().map(ToString::to_string)),
     ];
     facts.into_iter().filter_map(|(fact, value)| Some(Row::plain([fact, &value?]))).collect()

@@ -44,7 +44,10 @@ pub(crate) fn agreement(nodes: u16) -> Outcome {
         let address = [10, 0, (n / 256) as u8, n as u8].into();
         NodePlan {
             name: format!("gpu{n}").into(),
-            rails: vec![RailPort { device: "mlx5_0".into(), port: 1, gid_index: None }; 2],
+            rails: vec![
+                RailPort { device: "mlx5_0".into(), port: 1, gid_index: None, gpu: None };
+                2
+            ],
             env: [
                 ("NCCL_IB_HCA".into(), "=mlx5_0:1,mlx5_1:1".into()),
                 ("GLOO_SOCKET_IFNAME".into(), interface.clone()),

@@ -5,9 +5,9 @@
  * IB to GET_DEVICE are the offsets of private symbols, from the library's symbol table. The two
  * ends pass notes through FOLDER, as NCCL's bootstrap would pass them over TCP.
  *
- * Two decisions that NCCL makes only on a GPU are imitated: it takes IB if that has a device and
- * else sockets, unless NCCL_NET says; and channel i joins device i of one node to that of the
- * other. Everything else, from device filters and GIDs to the transfer, is NCCL's own.
+ * It takes IB if that has a device and else sockets, unless NCCL_NET says, and joins device i of one
+ * node to that of the other. That serves only to move data: tests/nccl shows what NCCL would choose.
+ * Everything else, from device filters and GIDs to the transfer, is NCCL's own.
  *
  * Exits 0 if the data arrived on every channel, 1 on an error, and 3 after a stall of SECONDS. */
 #define _GNU_SOURCE

@@ -8,7 +8,7 @@ from harness.verdicts import Json, start_round, verdict
 from rdma.lab.guests import Guest
 from rdma.lab.nccl import Variables
 
-OLD, NEW = downloads.NCCL_VERSIONS
+OLD, *_, NEW = downloads.NCCL_VERSIONS
 # An emulated guest takes its time, the more so on a busy machine.
 PATIENCE = "--probe-timeout=10s"
 BOTH_RAILS = ["IB on rxe0", "IB on rxe1"]

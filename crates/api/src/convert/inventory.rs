@@ -4,9 +4,9 @@ use std::{
 };
 
 use railcheck_model::{
-    Arp, Byteps, Context, Device, FORMAT, Gap, Gid, GidType, GpuPath, Interface, InterfaceKind,
-    Invalid, Inventory, Libfabric, Link, Nccl, NicPlace, OpenMpi, Pkey, Port, PortState, Release,
-    Route, Topology, Ucx,
+    Arp, Byteps, Context, Device, FORMAT, Gap, Gid, GidType, Gpu, GpuPath, Gpus, Interface,
+    InterfaceKind, Invalid, Inventory, Libfabric, Link, Nccl, NicPlace, OpenMpi, Pkey, Port,
+    PortState, Release, Route, Topology, Ucx,
 };
 
 use super::{Wire, empty_if_absent, field, present, same_fields, same_words};
@@ -40,10 +40,12 @@ same_words!(GidType { Ib, V1, V2, Other }, _ => Other);
 same_fields!(Gap as pb::Gap { what, why });
 
 same_fields!(Context as pb::Context {
-    env, memlock_bytes, hostname_addresses, peer_memory, nvlink_domain,
+    env, memlock_bytes, hostname_addresses, peer_memory, nvlink_domain, gpus,
     nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps, vllm, sglang,
 });
 empty_if_absent!(Context);
+same_fields!(Gpus as pb::Gpus { cards, nvlink, pcie_speed, cpu, takes_topology_file });
+same_fields!(Gpu as pb::Gpu { number, pix, pxb, phb, socket });
 same_fields!(Nccl as pb::Nccl { version, path, rccl, plugin, conf, topology });
 same_fields!(Topology as pb::Topology { path, nics });
 same_fields!(NicPlace as pb::NicPlace { device, gpu, gpu_path });

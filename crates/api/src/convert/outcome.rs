@@ -10,7 +10,7 @@ use super::{Wire, empty_if_absent, field, invalid, same_fields, same_words, with
 use crate::{pb, protocol::limits};
 
 same_fields!(Policy as pb::Policy {
-    transport, min_rails, libs, lib_versions, include, exclude, deny, allow, probe
+    transport, min_rails, libs, lib_versions, include, exclude, deny, allow, probe, topology_files
 } then |policy: Policy| {
     if policy.include.len() + policy.exclude.len() > limits::SELECTORS {
         return Err(invalid(format!("includes and excludes over {} things", limits::SELECTORS)));
@@ -45,7 +45,7 @@ same_fields!(LibraryShare as pb::LibraryShare { transport, rails });
 same_fields!(Head as pb::Head { node, address });
 same_fields!(NodePlan as pb::NodePlan { name, control, rails, env, unset });
 same_fields!(Control as pb::Control { interface, address });
-same_fields!(RailPort as pb::RailPort { device, port, gid_index });
+same_fields!(RailPort as pb::RailPort { device, port, gid_index, gpu });
 same_fields!(Reasons as pb::Reasons { nodes, ports, absent_ports, variables });
 same_fields!(PortUse as pb::PortUse {
     device, port, link, gpu, rate = rate_mbps, rail, unused, basis, libraries, left_out_by, flaw

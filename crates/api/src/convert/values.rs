@@ -10,8 +10,8 @@ use std::{
 
 use ipnet::IpNet;
 use railcheck_model::{
-    Basis, Code, Coverage, Deny, Flaw, GpuPath, Invalid, Inventory, Library, PartitionKey, Purpose,
-    Rate, Selector, Text, Transport, Unused, Version,
+    Basis, Code, Coverage, CpuKind, Deny, Flaw, GpuPath, Invalid, Inventory, Library, PartitionKey,
+    Purpose, Rate, Selector, Text, Transport, Unused, Version,
 };
 
 use super::{Wire, invalid, within};
@@ -51,7 +51,7 @@ macro_rules! as_text {
 }
 
 as_text!(IpAddr, Ipv6Addr, IpNet, Version, Library, Code, Deny, Selector);
-as_text!(Basis, Flaw, Purpose, Unused);
+as_text!(Basis, CpuKind, Flaw, Purpose, Unused);
 
 impl Wire<String> for Text {
     fn write(&self) -> String {

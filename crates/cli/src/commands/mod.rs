@@ -15,3 +15,4 @@ pub(crate) mod nodes;
 pub(crate) mod plan;
 pub(crate) mod run;
 pub(crate) mod show;
+pub(crate) mod topology;

@@ -62,6 +62,6 @@ fn overruled(stored: Policy, flags: Policy, given: &Given) -> Policy {
     choose!(
         transport by "transport", min_rails by "min_rails", libs by "lib",
         lib_versions by "lib_version", include by "include", exclude by "exclude", deny by "deny",
-        allow by "allow", probe by "probe"
+        allow by "allow", probe by "probe", topology_files by "topology_files"
     )
 }

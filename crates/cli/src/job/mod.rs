@@ -114,6 +114,9 @@ pub(crate) fn agree(
         }
     }))?;
     let mut agreement = Agreement { outcome, command: command.into() };
+    if role != Role::ReportOnly {
+        crate::topology_file::apply(&mut agreement.outcome)?;
+    }
     let departures = adapt::to_this_node(&mut agreement, &job.around, &job.identity, role, &facts);
     if args.verbose && job.identity.local_rank == 0 {
         report(&railcheck_report::own_reasons(&agreement.outcome, &departures));

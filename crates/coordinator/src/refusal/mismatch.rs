@@ -67,8 +67,18 @@ fn flags(policy: &Policy, report_only: bool) -> String {
         let items = items.into_iter().join(",");
         (!items.is_empty()).then(|| format!("--{flag} {items}"))
     }
-    let Policy { transport, min_rails, libs, lib_versions, include, exclude, deny, allow, probe } =
-        policy;
+    let Policy {
+        transport,
+        min_rails,
+        libs,
+        lib_versions,
+        include,
+        exclude,
+        deny,
+        allow,
+        probe,
+        topology_files,
+    } = policy;
     let flags = [
         list("transport", [transport]),
         list("min-rails", Some(min_rails).filter(|&&rails| rails > 0)),
@@ -79,6 +89,7 @@ fn flags(policy: &Policy, report_only: bool) -> String {
         list("deny", deny),
         list("allow", allow),
         list("probe", [probe]),
+        topology_files.then(|| "--topology-files".into()),
         report_only.then(|| "--report-only".into()),
     ];
     flags.into_iter().flatten().join(" ")

@@ -2,14 +2,20 @@
 
 pub(crate) mod bootstrap;
 mod fusion;
+mod places;
 mod plugin;
 mod ports;
+mod routes;
 
 pub use bootstrap::{COMM_ID, FAMILY, INTERFACES, comm_id_fails};
 pub use fusion::{FORCE_MERGE, MERGE_LEVEL, MERGE_NICS};
+pub use places::nearest_gpu;
 pub use plugin::{DISABLE, NET, PLUGIN, Plugin, PluginKind, SWITCHES, plugin};
-pub use ports::{CROSS_NIC, DEVICES, PKEY, PREFIX_LENGTH, SUBNET_ROUTING, most_ports};
+pub use ports::{
+    CROSS_NIC, DEVICES, DISABLE_INTRA, PKEY, PREFIX_LENGTH, SUBNET_ROUTING, most_ports,
+};
 use railcheck_model::Link;
+pub use routes::{GpuNics, Routes};
 
 use crate::{
     environment::Environment,

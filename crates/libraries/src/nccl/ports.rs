@@ -1,9 +1,14 @@
 //! The ports that NCCL's verbs transport takes, and the order in which it pairs them.
 
 use itertools::Itertools;
-use railcheck_model::{Device, GpuPath, Library, Link, PartitionKey, Pkey, Port};
+use railcheck_model::{Library, Link, PartitionKey, Pkey, Port};
 
-use super::{fusion, plugin::Plugin};
+use super::{
+    fusion,
+    places::{Place, places},
+    plugin::Plugin,
+    routes::{Nic, gpu_nics},
+};
 use crate::{
     environment::{Environment, PlacedPort},
     gids::{self, GidRule, gid_at},
@@ -16,6 +21,7 @@ use crate::{
 pub const DEVICES: &str = "NCCL_IB_HCA";
 pub const PKEY: &str = "NCCL_IB_PKEY";
 pub const CROSS_NIC: &str = "NCCL_CROSS_NIC";
+pub const DISABLE_INTRA: &str = "NCCL_NET_DISABLE_INTRA";
 pub const SUBNET_ROUTING: &str = "NCCL_IB_SUBNET_AWARE_ROUTING";
 pub const PREFIX_LENGTH: &str = "NCCL_IB_SUBNET_PREFIX_LEN";
 
@@ -53,9 +59,29 @@ pub(super) fn verbs(
     }
     let fused_as = fusion::fuse(environment, &taken)?;
     let rule = GidRule::read(environment, &gids::NCCL);
-    let used = taken.iter().zip(fused_as).filter(|(port, _)| !is_far(environment, port, &taken));
+    let all_places = places(environment);
+    let devices = environment.node.rdma.iter().zip(&all_places);
+    let of_ports = devices.flat_map(|(device, place)| device.ports.iter().map(move |_| *place));
+    let of_ports = of_ports.collect_vec();
+    let located = taken.iter().zip(fused_as).map(|(&port, fused)| (port, of_ports[port.0], fused));
+    let located = located.sorted_by_key(|(_, place, _)| (place.gpu, place.order)).collect_vec();
+    let knows_places = !has_unread_topology(environment);
+    let gpus = knows_places.then(|| gpu_nics(environment, &nics(&located, taken[0].0))).flatten();
+    // Its last resort for a tree is device 0, which is gone once that has been fused.
+    let tree_nic = gpus.as_ref().and_then(|gpus| gpus.whole.tree_nic);
+    if located.iter().filter(|own| Some(own.2) == tree_nic).count() > 1 {
+        return Err(Failure(fusion::MERGE_LEVEL));
+    }
+    let is_used = |own: &&Located<'_>| {
+        let mut serving = gpus.iter().flat_map(|gpus| &gpus.parts).flat_map(|part| part.nics());
+        let ((.., port), (.., first)) = (own.0, located[0].0);
+        let may_serve = gpus.as_ref().is_some_and(|gpus| gpus.may_take_far_nics)
+            && port.link == first.link
+            && port.rate >= first.rate;
+        !knows_places || !is_far(own, &located) || may_serve || serving.contains(&own.2)
+    };
     let mut ends = Vec::with_capacity(taken.len());
-    for (&(place, device, port), fused_as) in used {
+    for &((place, _, port), Place { gpu, .. }, fused_as) in located.iter().filter(is_used) {
         let hides_slots = gid_at(port, 0).is_none() || !port.unreadable_gids.is_empty();
         let dies = rule.searches() && !environment.has(Feature::NcclSurvivesUnreadableGids);
         if port.link == Link::Roce && hides_slots && dies {
@@ -66,15 +92,15 @@ pub(super) fn verbs(
             is_gid_chosen: rule.chosen(port, is_listed(environment)).is_some(),
             pkey: pkey(environment, port),
             fused_as,
-            ..End::plain(place, whereabouts(environment, device).0)
+            ..End::plain(place, gpu)
         });
         if port.link == Link::Roce && environment.number(PKEY).is_some_and(|index| index != 0) {
             return Err(Failure(PKEY));
         }
     }
-    ends.sort_by_key(|end| end.gpu);
     let is_roce = ends.iter().all(|end| end.gid.is_some());
     Ok(Some(Verbs {
+        gpus,
         needs_equal_mtus: !environment.has(Feature::NcclUnequalMtus),
         needs_equal_fusion: !environment.has(Feature::NcclMergeLevel),
         crosses_routers: environment.has(Feature::NcclInfinibandRouters),
@@ -92,11 +118,21 @@ fn pkey(environment: Environment<'_>, port: &Port) -> Option<Pkey> {
     is_partitioned.then(|| entry.unwrap_or(Pkey { index, key: PartitionKey(0) }))
 }
 
-/// A device's GPU and its distance. NCCL believes a topology file over the PCI tree.
-fn whereabouts(environment: Environment<'_>, device: &Device) -> (Option<u16>, Option<GpuPath>) {
-    let file = environment.node.context.nccl.as_ref().and_then(|nccl| nccl.topology.as_ref());
-    let placed = file.and_then(|file| file.nics.iter().find(|nic| nic.device == device.name));
-    placed.map_or((device.gpu, device.gpu_path), |nic| (Some(nic.gpu), Some(nic.gpu_path)))
+/// A port, where it sits, and what it is fused as.
+type Located<'a> = (PlacedPort<'a>, Place<'a>, usize);
+
+fn mbps(((.., port), ..): &Located<'_>) -> u64 {
+    port.rate.map_or(0, |rate| u64::from(rate.mbps))
+}
+
+/// `first`: the place of the port that NCCL lists first.
+fn nics<'a>(ports: &[Located<'a>], first: usize) -> Vec<Nic<'a>> {
+    let nic = |&(_, place, id): &Located<'a>| {
+        let members = ports.iter().filter(|own| own.2 == id);
+        let is_first = members.clone().any(|((place, ..), ..)| *place == first);
+        Nic { id, place, mbps: members.map(mbps).sum(), is_first }
+    };
+    ports.iter().unique_by(|own| own.2).map(nic).collect()
 }
 
 fn has_unread_topology(environment: Environment<'_>) -> bool {
@@ -105,14 +141,11 @@ fn has_unread_topology(environment: Environment<'_>) -> bool {
 }
 
 /// NCCL passes over a port whose GPU has a nearer one, unless that one is far slower.
-fn is_far(environment: Environment<'_>, own: &PlacedPort<'_>, all: &[PlacedPort<'_>]) -> bool {
-    let (gpu, Some(path)) = whereabouts(environment, own.1) else { return false };
-    let mbps = |port: &Port| port.rate.map_or(0, |rate| u64::from(rate.mbps));
-    let is_nearer = |(_, device, port): &PlacedPort<'_>| {
-        let (its_gpu, its_path) = whereabouts(environment, device);
-        its_gpu == gpu && its_path.is_some_and(|its| its < path) && mbps(port) * 2 >= mbps(own.2)
-    };
-    all.iter().any(is_nearer) && !has_unread_topology(environment)
+fn is_far(own: &Located<'_>, all: &[Located<'_>]) -> bool {
+    all.iter().any(|other| {
+        let is_nearer = other.1.path.zip(own.1.path).is_some_and(|(near, far)| near < far);
+        other.1.gpu == own.1.gpu && is_nearer && mbps(other) * 2 >= mbps(own)
+    })
 }
 
 /// A user who turns it on in a build that should not have it is taken to have patched that build.

@@ -1,9 +1,11 @@
 //! Whether one library's predictions for all shapes meet, by the survey's networks. The baseline
 //! asks before any change, the settings while they make them, and the guard afterwards.
 
+mod gpus;
 mod ports;
 mod sockets;
 
+pub(crate) use gpus::{GpuRails, meet_gpus};
 use itertools::Itertools;
 pub(crate) use ports::{has_uneven_mtus, separating_length};
 use railcheck_libraries::{Data, Prediction};

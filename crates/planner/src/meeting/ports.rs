@@ -7,7 +7,7 @@ use itertools::Itertools;
 use railcheck_libraries::{End, Pairing, Verbs};
 use railcheck_model::{Basis, Link, Mismatch};
 
-use super::sockets::ipoib_networks;
+use super::{GpuRails, meet_gpus, sockets::ipoib_networks};
 use crate::{
     rails::{self, Fabric, Rail, RailEnd},
     survey::{NetworkId, Origin, Segment, Survey, subnet_prefix, supernet},
@@ -31,7 +31,7 @@ pub(super) fn meet_ports(survey: &Survey<'_>, all: &[&Verbs]) -> Result<Met, Mis
         risk = risk.or(pairs.by(other)?.1);
     }
     check_partitions(survey, &fabric)?;
-    check_fusion(survey, all, &pairs.ends, pairs.by_position(false).is_ok())?;
+    check_fusion(survey, all, &fabric, pairs.by_position(false).is_ok())?;
     let uneven = fabric.rails.iter().filter(|rail| has_uneven_mtus(survey, rail)).count();
     match uneven {
         _ if uneven == 0 || !all.iter().any(|verbs| verbs.needs_equal_mtus) => Ok((fabric, risk)),
@@ -98,15 +98,40 @@ impl Pairs<'_, '_> {
         Fabric::new(self.link, rails).filter(|_| is_whole).ok_or(Mismatch::Ports)
     }
 
-    /// A rail is in effect the port beside the same GPU, so isolated ones must serve the same GPUs.
     fn by_position(&self, may_cross: bool) -> Result<Met, Mismatch> {
-        let fabric = self.zip(&self.ends)?;
-        let is_isolated = fabric.segment_count(self.survey) > 1;
+        let is_isolated = !self.ends.iter().flatten().map(|&end| self.segment(end)).all_equal();
+        let segment = |shape: usize, end: &End| {
+            self.segment(RailEnd { shape, port: end.port, gid: end.gid, pkey: end.pkey })
+        };
+        let of_gpus = is_isolated.then(|| meet_gpus(self.survey, self.all, segment)).flatten();
+        let (fabric, strays) = match of_gpus {
+            None => (self.in_line(is_isolated)?, is_isolated && may_cross),
+            Some(GpuRails::Crossed) => return Err(Mismatch::Ports),
+            Some(rails) => {
+                let fabric = self.in_line(is_isolated).or_else(|_| self.serving_gpus())?;
+                (fabric, rails == GpuRails::Straying)
+            }
+        };
+        Ok((fabric, strays.then_some(Mismatch::Crossing)))
+    }
+
+    /// A rail is in effect the port beside the same GPU, so isolated ones must serve the same GPUs.
+    fn in_line(&self, is_isolated: bool) -> Result<Fabric, Mismatch> {
         let gpus = self.all.iter().map(|verbs| verbs.ends.iter().map(|end| end.gpu).collect_vec());
         if is_isolated && !gpus.filter(|gpus| gpus.iter().any(Option::is_some)).all_equal() {
             return Err(Mismatch::Ports);
         }
-        Ok((fabric, (is_isolated && may_cross).then_some(Mismatch::Crossing)))
+        self.zip(&self.ends)
+    }
+
+    /// Ports that none of the job's GPUs takes may be cabled anyhow.
+    fn serving_gpus(&self) -> Result<Fabric, Mismatch> {
+        let serving = |(verbs, ends): (&&Verbs, &Vec<RailEnd>)| {
+            let nics = verbs.gpus.iter().flat_map(|gpus| gpus.whole.nics()).collect_vec();
+            let used = verbs.ends.iter().zip(ends).filter(|(end, _)| nics.contains(&&end.fused_as));
+            used.map(|(_, &end)| end).sorted_by_key(|&end| self.segment(end)).collect_vec()
+        };
+        self.zip(&self.all.iter().zip(&self.ends).map(serving).collect_vec())
     }
 
     fn by_network(&self) -> Result<Fabric, Mismatch> {
@@ -247,15 +272,17 @@ fn check_partitions(survey: &Survey<'_>, fabric: &Fabric) -> Result<(), Mismatch
 fn check_fusion(
     survey: &Survey<'_>,
     all: &[&Verbs],
-    ends: &[Vec<RailEnd>],
+    fabric: &Fabric,
     is_aligned: bool,
 ) -> Result<(), Mismatch> {
-    let devices = |(verbs, ends): (&&Verbs, &Vec<RailEnd>)| {
-        let members =
-            verbs.ends.iter().zip(ends).map(|(own, end)| (own.fused_as, end.segment(survey)));
+    let devices = |(shape, verbs): (usize, &&Verbs)| {
+        let members = verbs.ends.iter().filter_map(|own| {
+            let end = fabric.ends_of(shape).find(|end| end.port == own.port)?;
+            Some((own.fused_as, end.segment(survey)))
+        });
         members.into_group_map().into_values().sorted().collect_vec()
     };
-    let devices = all.iter().zip(ends).map(devices).collect_vec();
+    let devices = all.iter().enumerate().map(devices).collect_vec();
     let spans_networks = devices.iter().flatten().any(|members| !members.iter().all_equal());
     let widths = |own: &Vec<Vec<_>>| own.iter().map(Vec::len).sorted().dedup().collect_vec();
     let is_sound = (!spans_networks || is_aligned && devices.iter().all_equal())

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use railcheck_model::{
-    Control, Coverage, Evidence, Library, LibraryShare, NodePlan, Plan, RailPort, Text, Transport,
+    Control, Coverage, Evidence, Library, LibraryShare, NicGpus, NodePlan, Plan, RailPort, Text,
+    Transport,
 };
 
 use crate::draft::Draft;
@@ -41,12 +42,21 @@ pub(super) fn plan(draft: &Draft<'_>, coverage: Option<Coverage>) -> Plan {
     let fabric = selection.choice.fabric.as_ref().filter(|_| !is_local);
     let control = selection.networks.control().filter(|_| !is_local);
     let of_shapes = survey.each(|shape| {
+        let changes = &guarded.settings.shapes[shape].changes;
+        let nic_gpus = changes.get(NicGpus::VARIABLE).and_then(|own| own.as_ref()?.parse().ok());
+        let nic_gpus: Option<NicGpus> = nic_gpus;
         let ends = fabric.into_iter().flat_map(|fabric| fabric.ends_of(shape));
         let rails = ends.map(|end| {
             let row = end.row(survey);
-            RailPort { device: row.device.name.clone(), port: row.port.port, gid_index: end.gid }
+            let gpu = nic_gpus.as_ref().and_then(|all| all.gpu_of(&row.device.name));
+            RailPort {
+                device: row.device.name.clone(),
+                port: row.port.port,
+                gid_index: end.gid,
+                gpu,
+            }
         });
-        let changes = guarded.settings.shapes[shape].changes.iter();
+        let changes = changes.iter();
         let env = changes.clone().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         let unset = changes.filter(|(_, value)| value.is_none()).map(|(name, _)| name.clone());
         NodePlan {

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use compact_str::ToCompactString;
 use itertools::Itertools;
 use railcheck_libraries::{Changes, Environment, Prediction, predict};
-use railcheck_model::{Cause, CauseKind, Env, Library, Purpose, Seen, Setting, Text, Unused};
+use railcheck_model::{
+    Cause, CauseKind, Env, Library, Policy, Purpose, Seen, Setting, Text, Unused,
+};
 
 use crate::{
     baseline::{Alone, Baseline},
@@ -86,6 +88,7 @@ impl Settings {
 /// What the earlier steps found.
 #[derive(Clone, Copy)]
 pub(crate) struct EarlierSteps<'s, 'a> {
+    pub(crate) policy: &'a Policy,
     pub(crate) survey: &'s Survey<'a>,
     pub(crate) scope: &'s Scope<'a>,
     pub(crate) baseline: &'s Baseline<'a>,
@@ -94,6 +97,7 @@ pub(crate) struct EarlierSteps<'s, 'a> {
 
 /// Changes one library's variables.
 pub(super) struct Editor<'e, 's, 'a> {
+    pub(super) policy: &'a Policy,
     pub(super) survey: &'s Survey<'a>,
     pub(super) scope: &'s Scope<'a>,
     pub(super) baseline: &'s Baseline<'a>,
@@ -109,8 +113,9 @@ impl<'e, 's, 'a> Editor<'e, 's, 'a> {
         library: Library,
         settings: &'e mut Settings,
     ) -> Self {
-        let EarlierSteps { survey, scope, baseline, selection } = earlier;
+        let EarlierSteps { policy, survey, scope, baseline, selection } = earlier;
         Self {
+            policy,
             survey,
             scope,
             baseline,

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use railcheck_libraries::{Changes, End, Environment, older_releases, predict};
-use railcheck_model::{CauseKind, Code, PortFact, Text, Unused};
+use railcheck_model::{CauseKind, Code, PortFact, Seen, Text, Unused};
 
 use super::editor::Editor;
 use crate::{
@@ -65,9 +65,17 @@ impl Editor<'_, '_, '_> {
         trial: &[(&'static str, Option<Text>)],
         read: impl FnOnce(Environment<'_>) -> T,
     ) -> T {
-        let mut changes: Changes = self.settings.shapes[shape].changes.clone();
+        read(self.inherited(shape).with(&self.changes_with(shape, trial)))
+    }
+
+    pub(super) fn changes_with(
+        &self,
+        shape: usize,
+        trial: &[(&'static str, Option<Text>)],
+    ) -> Changes {
+        let mut changes = self.settings.shapes[shape].changes.clone();
         changes.extend(trial.iter().map(|(name, value)| (Text::const_new(name), value.clone())));
-        read(self.inherited(shape).with(&changes))
+        changes
     }
 
     /// The ports that the library would take, in its own order. None if it would not start.
@@ -196,9 +204,15 @@ impl Editor<'_, '_, '_> {
     pub(super) fn adopt(&mut self, narrowing: Narrowing) -> Fabric {
         let (survey, meeting) = (self.survey, &self.alone.meeting);
         let is_listed = binding_lists(self.alone).iter().all(Option::is_some);
+        let mut gpus = self.alone.predictions.iter().map(|own| own.verbs()?.gpus.as_ref());
+        let takes_far_ports =
+            meeting.risk.is_none() && gpus.all(|own| own.is_some_and(|own| own.may_take_far_nics));
         let own = meeting.fabric().filter(|own| {
+            let has_more = takes_far_ports && own.rails.len() > narrowing.fabric.rails.len();
             meeting.has_allowed_ports(survey, self.scope)
-                && (is_listed || own.bandwidth(survey) > narrowing.fabric.bandwidth(survey))
+                && (is_listed
+                    || has_more
+                    || own.bandwidth(survey) > narrowing.fabric.bandwidth(survey))
         });
         if let Some(own) = own {
             return own.clone();
@@ -220,7 +234,11 @@ impl Editor<'_, '_, '_> {
                 .filter(|_| reason == Unused::GidIndex);
             let needs =
                 ends.filter_map(|end| Some((end.shape, end.port, PortFact::NeedsGid(end.gid?))));
-            self.report(self.blame(kind, &culprits).seen_on_ports(needs));
+            let held = survey.all().filter(|_| reason == Unused::OtherGpus).filter_map(|shape| {
+                let gpus = survey.shapes[shape].inventory.context.gpus.as_ref()?;
+                Some((shape, Seen::Gpus(gpus.held().map(|(gpu, _)| gpu).collect())))
+            });
+            self.report(self.blame(kind, &culprits).seen_on_ports(needs).seen_on_shapes(held));
             self.settings.left_out.extend(before.ends().map(|end| (self.library, end, reason)));
         }
         narrowing.fabric

@@ -82,6 +82,7 @@ pub(super) fn fingerprint(shape: &Shape<'_>, address_use: &AddressUse) -> Option
         hostname_addresses,
         peer_memory,
         nvlink_domain,
+        gpus,
         nccl,
         ucx,
         openmpi,
@@ -92,7 +93,7 @@ pub(super) fn fingerprint(shape: &Shape<'_>, address_use: &AddressUse) -> Option
         vllm,
         sglang,
     } = &node.context;
-    (env, memlock_bytes, peer_memory, nvlink_domain).hash(bytes);
+    (env, memlock_bytes, peer_memory, nvlink_domain, gpus).hash(bytes);
     (nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps, vllm, sglang).hash(bytes);
     hostname_addresses.as_ref().map(Vec::len).hash(bytes);
     for address in hostname_addresses.iter().flatten() {

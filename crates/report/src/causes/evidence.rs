@@ -72,6 +72,7 @@ fn describe(seen: &Seen) -> String {
         Seen::Build { version: Some(version), path: None } => version.to_string(),
         Seen::Build { version: Some(version), path: Some(path) } => format!("{version} at {path}"),
         Seen::Plugin(name) => name.as_deref().unwrap_or("no plugin").into(),
+        Seen::Gpus(gpus) => format!("the job holds GPU {}", gpus.iter().join(",")),
         Seen::HasDc(has) => if *has { "has dc" } else { "has no dc" }.into(),
         Seen::Setting(own) => setting(own),
         Seen::Replaced(own, now) => {

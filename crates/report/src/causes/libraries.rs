@@ -25,6 +25,12 @@ pub(super) fn loses_rails(
             format!("{title} pairs NICs by position"),
             "put each rail beside the same GPU on every node",
         ),
+        (Unused::OtherGpus, _) => (
+            format!(
+                "the job holds different GPUs on {who}, which {title} would join across isolated rails"
+            ),
+            "ask for whole nodes, or for the same GPUs on every node",
+        ),
         (Unused::UnequalMtu, _) => (
             format!("this {title} fails on a rail whose ports differ in MTU"),
             "set one MTU on every port of a rail, or use NCCL 2.30.3 or later",

@@ -163,3 +163,26 @@ fn a_file_that_nccl_cannot_read_is_a_gap_that_names_the_cause() {
         assert!(gap.contains(cause), "{gap}");
     }
 }
+
+fn rearranged(tree: &Tree, wanted: &str) -> Result<String, String> {
+    let mut node = railcheck_model::parse_inventories(r#"{"format": 1, "node": "n"}"#).unwrap();
+    node[0].rdma = tree.devices();
+    crate::topology::rearranged(tree.0.path(), &node[0], &wanted.parse().unwrap())
+}
+
+#[test]
+fn nics_change_places_only_where_two_numa_nodes_are_known_to_be_one_socket() {
+    let tree = two_rails();
+    let refusal = rearranged(&tree, "b=0,a=1").unwrap_err();
+    assert_eq!(refusal, "b is not known to be on the socket of GPU 0");
+    for node in 0..2 {
+        let cpus = tree.make_room(&format!("devices/system/node/node{node}/cpulist"));
+        fs::write(cpus, format!("{node}0-{node}7")).unwrap();
+        let package = format!("devices/system/cpu/cpu{node}0/topology/physical_package_id");
+        fs::write(tree.make_room(&package), "0").unwrap();
+    }
+    let text = rearranged(&tree, "b=0,a=1").unwrap();
+    assert_eq!(under_file(&tree, &text, &[]), "b 0 pix, a 1 pix");
+    assert_eq!(rearranged(&tree, "c=0").unwrap_err(), "no PCI device is called c");
+    assert_eq!(rearranged(&tree, "a=2").unwrap_err(), "GPU 2 has no NIC beside it");
+}

@@ -1,5 +1,7 @@
 //! NCCL, and RCCL, which reads the same variables.
 
+mod crossed;
+mod frame;
 mod transport;
 mod verbs;
 

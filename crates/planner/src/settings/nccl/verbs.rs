@@ -2,15 +2,19 @@
 
 use itertools::Itertools;
 use railcheck_libraries::{
-    Feature, Pairing, SubnetRouting, gids,
+    Feature, Pairing, gids,
     nccl::{
-        CROSS_NIC, DEVICES, FORCE_MERGE, MERGE_LEVEL, MERGE_NICS, PKEY, PREFIX_LENGTH,
-        SUBNET_ROUTING, most_ports,
+        CROSS_NIC, DEVICES, DISABLE_INTRA, FORCE_MERGE, MERGE_LEVEL, MERGE_NICS, PKEY,
+        PREFIX_LENGTH, SUBNET_ROUTING, most_ports,
     },
-    predict, requests,
+    predict,
 };
 use railcheck_model::{CauseKind, Library, Mismatch, Purpose, Transport, Unused};
 
+use super::{
+    crossed::{Remedy, realign},
+    frame::frame,
+};
 use crate::{
     meeting::{has_uneven_mtus, separating_length},
     rails::Fabric,
@@ -24,27 +28,26 @@ use crate::{
 /// Each mend removes one kind of fault, and there are no more kinds.
 const MOST_MENDS: usize = 5;
 
-/// Values under which nothing but the list and the GID variables decides which ports NCCL takes.
-fn frame(editor: &Editor, fabric: Option<&Fabric>, shape: usize, with_gids: bool) -> Trial {
-    let fixed = [(FORCE_MERGE, ""), (MERGE_LEVEL, "LOC"), (PKEY, "0"), (gids::NCCL.index, "0")];
-    let fixed = fixed.into_iter().take(if with_gids { 3 } else { 4 });
-    let list = fabric
-        .map(|fabric| (DEVICES, Some(format!("={}", editor.port_list(fabric, shape)).into())));
-    fixed.map(|(name, value)| (name, Some(value.into()))).chain(list).collect()
-}
-
 fn solve_gids(editor: &Editor, fabric: &Fabric, shape: usize) -> Option<Trial> {
     let options = editor.gid_options(&gids::NCCL, fabric, shape);
     editor.gid_option(fabric, shape, &frame(editor, Some(fabric), shape, true), options)
 }
 
 pub(super) fn settle(editor: &mut Editor, selected: &Fabric) {
-    let (narrowing, needs_routing) = narrow(editor, selected);
+    let (narrowing, remedy) = narrow(editor, selected);
+    let (planned, needs_routing) =
+        (narrowing.fabric.clone(), matches!(remedy, Remedy::SubnetRouting));
     let fabric = editor.adopt(narrowing);
+    if fabric == planned {
+        remedy.write_files(editor);
+    }
     let fits = editor.fits(&fabric, |shape| frame(editor, None, shape, false));
     for (shape, fit) in fits.into_iter().enumerate() {
-        // A forced fusion may name ports that NCCL otherwise passes over.
-        if fit != Fit::Unlisted || !editor.current(shape).has_value(FORCE_MERGE) {
+        // Ports that NCCL passes over may be named by a forced fusion, or widen its search.
+        let needs_all = editor.current(shape).has_value(FORCE_MERGE)
+            || !finds_a_tree(editor, shape, &frame(editor, Some(&fabric), shape, false))
+                && finds_a_tree(editor, shape, &frame(editor, None, shape, false));
+        if fit != Fit::Unlisted || !needs_all {
             editor.list_ports(
                 shape,
                 DEVICES,
@@ -65,10 +68,12 @@ pub(super) fn settle(editor: &mut Editor, selected: &Fabric) {
         route_by_subnet(editor, &fabric);
     }
     defuse_merge_switch(editor);
+    keep_to_rails(editor, &fabric);
     for _ in 0..MOST_MENDS {
         match editor.meeting().data_fault() {
             Some(Mismatch::Setting(FORCE_MERGE)) => clear_forced_fusion(editor),
             Some(Mismatch::Setting(MERGE_LEVEL) | Mismatch::Fusion) => stop_fusion(editor),
+            Some(Mismatch::Ports) if editor.attempt(stop_fusion, Editor::is_sound) => {}
             Some(Mismatch::Subnets) => route_by_subnet(editor, &fabric),
             Some(Mismatch::Crossing) => {
                 editor.mend_everywhere(CROSS_NIC, "0", Purpose::IsolatedRails)
@@ -77,11 +82,7 @@ pub(super) fn settle(editor: &mut Editor, selected: &Fabric) {
         }
     }
     let is_patched = |shape: usize| {
-        let now = editor.current(shape);
-        let routes = predict(Library::Nccl, now)
-            .verbs()
-            .is_some_and(|own| matches!(own.pairing, Pairing::Subnet { .. }));
-        routes && !now.has(Feature::NcclSubnetRouting)
+        routes_by_subnet(editor, shape) && !editor.current(shape).has(Feature::NcclSubnetRouting)
     };
     let patched = editor.survey.those(|shape| needs_routing && is_patched(shape));
     if !patched.is_empty() {
@@ -89,12 +90,41 @@ pub(super) fn settle(editor: &mut Editor, selected: &Fabric) {
     }
 }
 
-/// Also says whether NCCL must choose ports by subnet to keep those rails.
-fn narrow(editor: &Editor, selected: &Fabric) -> (Narrowing, bool) {
+fn routes_by_subnet(editor: &Editor, shape: usize) -> bool {
+    let prediction = predict(Library::Nccl, editor.current(shape));
+    prediction.verbs().is_some_and(|own| matches!(own.pairing, Pairing::Subnet { .. }))
+}
+
+fn finds_a_tree(editor: &Editor, shape: usize, trial: &Trial) -> bool {
+    editor.trying(shape, trial, |environment| {
+        let prediction = predict(Library::Nccl, environment);
+        let gpus = prediction.verbs().and_then(|verbs| verbs.gpus.as_ref());
+        gpus.is_none_or(|gpus| gpus.whole.tree_nic.is_none())
+    })
+}
+
+/// Not only where the whole job would stray. It may make communicators of a few nodes or GPUs, and
+/// the rank that looked may have seen only its own GPU.
+fn keep_to_rails(editor: &mut Editor, fabric: &Fabric) {
+    let survey = editor.survey;
+    let gpus = survey.shapes.iter().map(|shape| shape.inventory.context.gpus.as_ref());
+    let Some(gpus) = gpus.collect::<Option<Vec<_>>>() else { return };
+    if fabric.segment_count(survey) == 1
+        || survey.all().all(|shape| routes_by_subnet(editor, shape))
+    {
+        return;
+    }
+    editor.mend_everywhere(CROSS_NIC, "0", Purpose::IsolatedRails);
+    if gpus.iter().any(|own| own.nvlink != Some(true) && own.cards.len() > 1) {
+        editor.mend_everywhere(DISABLE_INTRA, "1", Purpose::IsolatedRails);
+    }
+}
+
+fn narrow(editor: &Editor, selected: &Fabric) -> (Narrowing, Remedy) {
     let survey = editor.survey;
     let mut narrowing = Narrowing::of(selected);
     if selected.is_switchless {
-        return (narrowing, true);
+        return (narrowing, Remedy::SubnetRouting);
     }
     narrowing.keep_at_most(
         survey.all().map(|shape| most_ports(editor.current(shape))).min().unwrap_or(0),
@@ -120,20 +150,8 @@ fn narrow(editor: &Editor, selected: &Fabric) -> (Narrowing, bool) {
         narrowing.cut(Unused::UnequalMtu, Vec::new(), narrowing.fabric.with(even.collect()));
     }
 
-    let fabric = &narrowing.fabric;
-    let aligned = editor.aligned(fabric, &orders(fabric));
-    let is_crossed = aligned.as_ref().is_none_or(|own| own.rails.len() < fabric.rails.len());
-    let can_route = |shape| {
-        requests(Library::Nccl, editor.current(shape)).subnet_routing > SubnetRouting::Absent
-    };
-    let needs_routing = is_crossed
-        && fabric.transport == Transport::Roce
-        && survey.all().all(can_route)
-        && separating_length(survey, fabric, None).is_some();
-    if !needs_routing {
-        narrowing.cut(Unused::Crossed, Vec::new(), aligned);
-    }
-    (narrowing, needs_routing)
+    let remedy = realign(editor, &mut narrowing);
+    (narrowing, remedy)
 }
 
 /// Turns the choice by subnet on, with a prefix length that tells the rails apart, or else off.

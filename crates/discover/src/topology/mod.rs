@@ -1,30 +1,48 @@
 //! The topology file that NCCL will load. What it says of a card overrules the PCI tree, and what
 //! it leaves out is still taken from there.
 
+mod write;
+
 use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use railcheck_model::{Context, Device, NicPlace, Text, Topology};
 use roxmltree::{Document, Node, ParsingOptions};
 
+pub(crate) use self::write::rearranged;
 use crate::{
     pci::{self, Position, Slot, Switch},
     reading::{Gaps, LONG_DEADLINE, Reading},
 };
 
 const DEFAULT_FILE: &str = "/var/run/nvidia-topologyd/virtualTopology.xml";
+const NO_FILE: &str = r#"<system version="1"/>"#;
 /// NCCL itself takes 256 elements, which real files spell in under 50 KiB.
 const MOST_BYTES: u64 = 1 << 20;
 /// Comments and the white space between elements count too.
 const MOST_NODES: u32 = 2048;
 
-pub(crate) fn add_to(context: &mut Context, sys: &Path, devices: &[Device], gaps: &mut Gaps) {
-    let setting = |name| context.env.get(name).or_else(|| context.nccl.as_ref()?.conf.get(name));
-    let named = setting("NCCL_TOPO_FILE").cloned();
-    let merges_functions = setting("NCCL_IB_MERGE_VFS").is_none_or(|value| value != "0");
+fn setting<'a>(context: &'a Context, name: &str) -> Option<&'a Text> {
+    context.env.get(name).or_else(|| context.nccl.as_ref()?.conf.get(name))
+}
+
+fn merges_functions(context: &Context) -> bool {
+    setting(context, "NCCL_IB_MERGE_VFS").is_none_or(|value| value != "0")
+}
+
+/// Gives where the file puts the GPUs, if there is a file.
+pub(crate) fn add_to(
+    context: &mut Context,
+    sys: &Path,
+    devices: &[Device],
+    gaps: &mut Gaps,
+) -> Option<Vec<(Slot, Position)>> {
+    let named = setting(context, "NCCL_TOPO_FILE").cloned();
+    let merges_functions = merges_functions(context);
     let (sys, devices) = (PathBuf::from(sys), devices.to_vec());
     let reading = Reading::start("NCCL's topology file", LONG_DEADLINE, move |gaps| {
         // NCCL goes on without a file that is missing, and an empty name switches the default off.
@@ -33,12 +51,12 @@ pub(crate) fn add_to(context: &mut Context, sys: &Path, devices: &[Device], gaps
         let file = Path::new(&path);
         let text = (is_expected || file.exists()).then(|| gaps.keep(&path, text(file)))??;
         let document = gaps.keep(&path, parse(&text))?;
-        let nics = places(&Layout { document, sys: &sys, merges_functions }, &devices);
-        Some(Topology { path, nics })
+        let layout = Layout { document, sys: &sys, merges_functions };
+        Some((Topology { path, nics: places(&layout, &devices) }, layout.gpus()))
     });
-    if let Some(topology) = reading.finish(gaps).flatten() {
-        context.nccl.get_or_insert_default().topology = Some(topology);
-    }
+    let (topology, gpus) = reading.finish(gaps)??;
+    context.nccl.get_or_insert_default().topology = Some(topology);
+    Some(gpus)
 }
 
 fn text(file: &Path) -> io::Result<String> {
@@ -74,12 +92,12 @@ fn parse(text: &str) -> Result<Document<'_>, String> {
 }
 
 fn places(layout: &Layout, devices: &[Device]) -> Vec<NicPlace> {
-    let gpus: Vec<Position> = pci::gpus(layout.sys).iter().map(|gpu| layout.of_slot(gpu)).collect();
+    let gpus = layout.gpus().into_iter().map(|(_, position)| position).collect_vec();
     let place = |device: &Device| {
         let (gpu, gpu_path) = layout.of_device(device)?.nearest(&gpus)?;
         Some(NicPlace { device: device.name.clone(), gpu, gpu_path })
     };
-    devices.iter().filter_map(place).collect()
+    layout.in_order(devices).filter_map(place).collect()
 }
 
 /// The file, laid over the PCI tree.
@@ -91,18 +109,37 @@ struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    /// NCCL looks for the device's name, and then for the address of its card's first function.
+    fn gpus(&self) -> Vec<(Slot, Position)> {
+        pci::gpus(self.sys).into_iter().map(|gpu| (gpu.clone(), self.of_slot(&gpu))).collect()
+    }
+
+    /// NCCL keeps the file's order, and sorts the cards that it finds itself by their addresses.
+    fn in_order<'d>(&self, devices: &'d [Device]) -> impl Iterator<Item = &'d Device> {
+        devices.iter().sorted_by_cached_key(|device| {
+            let card = self.card(device);
+            let element = self.find("net", "name", &device.name);
+            let element = element.or_else(|| self.find("pci", "busid", card.as_ref()?));
+            (element.map_or(u32::MAX, |element| element.id().get()), card)
+        })
+    }
+
+    /// The address of its card's first function.
+    fn card(&self, device: &Device) -> Option<String> {
+        let address = device.pci.as_ref()?;
+        Some(match self.merges_functions {
+            true => format!("{}:00.0", address.rsplit_once(':')?.0),
+            false => format!("{}.0", address.rsplit_once('.')?.0),
+        })
+    }
+
+    /// NCCL looks for the device's name, and then for its card.
     fn of_device(&self, device: &Device) -> Option<Position> {
         if let Some(net) = self.find("net", "name", &device.name) {
             return Some(
                 self.above(net.ancestors().find(|up| up.has_tag_name("pci")).unwrap_or(net)),
             );
         }
-        let address = device.pci.as_ref()?;
-        let card = match self.merges_functions {
-            true => format!("{}:00.0", address.rsplit_once(':')?.0),
-            false => format!("{}.0", address.rsplit_once('.')?.0),
-        };
+        let (address, card) = (device.pci.as_ref()?, self.card(device)?);
         self.of_address(&card).or_else(|| {
             Some(self.of_slot(&Slot::at(self.sys, &card).or_else(|| Slot::at(self.sys, address))?))
         })
