@@ -22,12 +22,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     reads_back::<Deny>(text);
     reads_back::<Library>(text);
     reads_back::<PartitionKey>(text);
+    reads_back::<railcheck_model::PcieLink>(text);
     reads_back::<Selector>(text);
     reads_back::<Version>(text);
     let _ = (values::job_id(text), values::token(text), values::lib_version(text));
     let _ = (values::port_or_address(text), values::etcd_member(text), values::rendezvous(text));
     // A timeout is added to the present, which must not overflow.
     let _ = values::timeout(text).map(|timeout| std::time::Instant::now() + timeout);
+    let _ = text.parse::<railcheck_health::Layout>();
     let _ = railcheck_coordinator::parse_tokens(text);
     let _ = railcheck_coordinator::munge_user(text);
     // No value that a plan may give can start another line of a TaskProlog's output.

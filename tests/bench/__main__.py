@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from bench import fleet, logs, over_ssh, planning, small_job
+from bench import fleet, health, logs, over_ssh, planning, small_job
 from bench.measure import PROGRAMS
 from harness.cluster import Cluster
 
@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[Cluster], None]] = {
     "round": small_job.round_of_connected_nodes,
     "fleet": fleet.in_plain_text,
     "idle": fleet.idle_agent,
+    "health": health.of_one_node,
     "plan": planning.saved_inventories,
     "planner": planning.in_memory,
     "diagnose": logs.large_logs,

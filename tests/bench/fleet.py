@@ -1,5 +1,6 @@
 """A coordinator with a large fleet of agents, and one agent at rest."""
 
+import ctypes
 import secrets
 import time
 from collections.abc import Sequence
@@ -69,17 +70,18 @@ def with_tls(cluster: Cluster) -> None:
 
 def idle_agent(cluster: Cluster) -> None:
     def totals() -> tuple[int, int]:
-        """Nanoseconds on a core, and times woken."""
-        threads = [
-            path.read_text().split() for path in Path(f"/proc/{agent.pid}/task").glob("*/schedstat")
-        ]
-        return sum(int(thread[0]) for thread in threads), sum(int(thread[2]) for thread in threads)
+        """Nanoseconds on a core, those of threads that have ended included, and times woken."""
+        clock = ctypes.c_int()
+        assert ctypes.CDLL(None).clock_getcpuclockid(agent.pid, ctypes.byref(clock)) == 0
+        threads = Path(f"/proc/{agent.pid}/task").glob("*/schedstat")
+        woken = sum(int(path.read_text().split()[2]) for path in threads)
+        return time.clock_gettime_ns(clock.value), woken
 
     host = cluster.add_host("head")
     host.attach(cluster.add_network("lan"), "eth0", "10.1.0.1/24")
     start_coordinator(host, [])
     agent = host.start("railcheck", "agent", "--coordinator=127.0.0.1").wait_for("connected")
-    # Threads of the start-up end by then, and would take their counts with them.
+    # Threads of the start-up end by then, and would take their wake-ups with them.
     time.sleep(15)
     before = totals()
     time.sleep(IDLE_SECONDS)

@@ -34,6 +34,19 @@ def cached(name: str, install: Callable[[Path], object]) -> Path:
     return folder
 
 
+def output(*command: str | Path, cwd: Path | None = None) -> str:
+    env = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin", "LC_ALL": "C"}
+    return subprocess.check_output(command, cwd=cwd, env=env, text=True, timeout=DEADLINE)
+
+
+def unpack(packages: set[str], folder: Path) -> None:
+    folder.mkdir()
+    output("apt-get", "-qq", "-o", "APT::Sandbox::User=root", "download", *packages, cwd=folder)
+    for archive in folder.glob("*.deb"):
+        output("dpkg-deb", "--extract", archive, folder)
+        archive.unlink()
+
+
 def conda(name: str, *specs: str) -> Path:
     """A conda-forge environment. rattler makes it, so that no conda need be installed."""
     import rattler
@@ -96,6 +109,11 @@ def buf() -> Path:
     return conda("buf-1.66", "buf=1.66") / "bin/buf"
 
 
+def promtool() -> Path:
+    """Debian's, unpacked, since installing it would start a server."""
+    return cached("prometheus", lambda folder: unpack({"prometheus"}, folder)) / "usr/bin/promtool"
+
+
 def toolchain() -> Path:
     """Rust and C compilers that build for glibc 2.28, on x86-64 and on Arm."""
     rust = ["rust", "rust-std-x86_64-unknown-linux-gnu", "rust-std-aarch64-unknown-linux-gnu"]
@@ -127,5 +145,6 @@ if __name__ == "__main__":
         intel_mpi()
         apptainer()
         buf()
+        promtool()
         for version in NCCL_VERSIONS:
             nccl(version)

@@ -29,7 +29,13 @@ PartitionName=all Nodes=ALL Default=YES
 class Slurm:
     """The controller runs on `login`, and so do the commands that `start` is given."""
 
-    def __init__(self, login: Host, nodes: Sequence[Host], task_prolog: Path | None = None) -> None:
+    def __init__(
+        self,
+        login: Host,
+        nodes: Sequence[Host],
+        task_prolog: Path | None = None,
+        more_settings: str = "",
+    ) -> None:
         self.login, self.nodes = login, nodes
         # Every host has a /run of its own.
         folder = Path("/run/slurm")
@@ -37,6 +43,7 @@ class Slurm:
             f"SlurmctldHost={login.name}({login.address})",
             *(f"NodeName={node.name} NodeAddr={node.address} CPUs=8" for node in nodes),
             *([f"TaskProlog={task_prolog}"] if task_prolog else []),
+            more_settings,
             SETTINGS,
         ]
         (login.folder / "slurm.conf").write_text("\n".join(settings))

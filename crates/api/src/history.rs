@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use railcheck_model::{Inventory, Outcome, Text, Transport, Verdict, probe::ProbeResult};
+use railcheck_model::{Inventory, Outcome, Text, Transport, Verdict, hostlist, probe::ProbeResult};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +23,8 @@ pub struct RoundSummary {
     pub node_count: usize,
     pub transport: Option<Transport>,
     pub codes: Vec<Text>,
+    /// A host list. A stored summary lacks one that is long, or that railcheck 0.1.0 wrote.
+    pub nodes: Option<Text>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -50,6 +52,12 @@ pub struct ProbeLog {
 }
 
 impl RoundSummary {
+    /// Absent if its nodes are not known.
+    pub fn includes(&self, node: &str) -> Option<bool> {
+        let nodes = hostlist::expand(self.nodes.as_ref()?).ok()?;
+        Some(nodes.iter().any(|own| own == node))
+    }
+
     /// Whether the round is of this principal and this job, where they are given.
     pub fn matches(&self, principal: &Option<Text>, job: &Option<Text>) -> bool {
         principal.iter().all(|given| *given == self.principal)

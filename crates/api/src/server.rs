@@ -63,9 +63,18 @@ pub trait Handler: Send + Sync + 'static {
         inbox: Inbox<FromAgent>,
         outbox: mpsc::Sender<ToAgent>,
     ) -> Result<(), Status>;
-    async fn rounds(&self, caller: Self::Caller, most: usize) -> Result<Vec<RoundSummary>, Status>;
+    async fn rounds(
+        &self,
+        caller: Self::Caller,
+        node: Option<String>,
+        most: usize,
+    ) -> Result<Vec<RoundSummary>, Status>;
     async fn round(&self, caller: Self::Caller, query: RoundQuery) -> Result<PastRound, Status>;
-    async fn fleet(&self, caller: Self::Caller) -> Result<Arc<Fleet>, Status>;
+    async fn fleet(
+        &self,
+        caller: Self::Caller,
+        since: Option<Duration>,
+    ) -> Result<Arc<Fleet>, Status>;
     async fn forget(&self, caller: Self::Caller, nodes: String) -> Result<(), Status>;
     async fn inventories(
         &self,
@@ -230,8 +239,9 @@ impl<H: Handler> Coordinator for Adapter<H> {
         &self,
         request: Request<pb::GetFleetRequest>,
     ) -> Result<Response<pb::GetFleetResponse>, Status> {
-        let (caller, _) = self.admit(request).await?;
-        Ok(Response::new(Fleet::write(&*self.handler.fleet(caller).await?)))
+        let (caller, request) = self.admit(request).await?;
+        let since = (request.since_ms > 0).then(|| Duration::from_millis(request.since_ms));
+        Ok(Response::new(Fleet::write(&*self.handler.fleet(caller, since).await?)))
     }
 
     async fn forget_nodes(
@@ -264,7 +274,8 @@ impl<H: Handler> Coordinator for Adapter<H> {
             0 => 50,
             most => most.min(limits::ROUNDS_LISTED),
         };
-        let rounds = self.handler.rounds(caller, most).await?.write();
+        let node = Some(request.node).filter(|node| !node.is_empty());
+        let rounds = self.handler.rounds(caller, node, most).await?.write();
         Ok(Response::new(pb::ListRoundsResponse { rounds }))
     }
 

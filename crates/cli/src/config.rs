@@ -99,9 +99,17 @@ fn config_path(matches: &ArgMatches) -> Option<PathBuf> {
 }
 
 /// These destroy something. A site names its coordinator for everyone, which `certs` would take for
-/// an order to replace the coordinator's certificate.
+/// an order to replace the coordinator's certificate. The rest would change a command's meaning
+/// through a key that is meant for another.
 fn is_only_typed(command: &str, flag: &str) -> bool {
     matches!((command, flag), ("certs", "coordinator") | ("check", "export") | ("nodes", "forget"))
+        || matches!(
+            (command, flag),
+            ("health", "save" | "slurm")
+                | ("check", "pick")
+                | ("jobs", "node")
+                | ("plan", "expect")
+        )
 }
 
 fn variable(flag: &str) -> String {

@@ -10,11 +10,13 @@ mod files;
 mod job;
 mod node;
 mod output;
+mod pick;
 mod policy;
 mod query;
 mod runtime;
 mod signals;
 mod ssh;
+mod standard;
 mod topology_file;
 mod values;
 
@@ -53,6 +55,8 @@ enum Command {
     Plan(commands::plan::Args),
     /// Show what this node has
     Inventory(commands::inventory::Args),
+    /// Judge this node by its error counters, its PCIe links and a declared layout
+    Health(commands::health::Args),
     /// Write the topology file for NCCL that a plan calls for, as `run` and `env` do themselves
     Topology(commands::topology::Args),
     /// Find the network fault in a job's log, or in pasted output of ibstat and the like
@@ -102,6 +106,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Inventory(args) => commands::inventory::main(args),
         Command::Diagnose(args) => commands::diagnose::main(args),
         Command::Topology(args) => commands::topology::main(args),
+        Command::Health(args) => commands::health::main(args),
         Command::Explain(args) => commands::explain::main(args),
         Command::Nodes(args) => commands::nodes::main(args),
         Command::Jobs(args) => commands::jobs::main(args),

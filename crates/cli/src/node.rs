@@ -39,9 +39,17 @@ impl NodeArgs {
 
     /// A saved inventory keeps its own name, unless `--node` gives another.
     pub(crate) fn source(&self, usual_name: &str, scope: Scope) -> Result<Arc<Source>, Failure> {
+        self.source_by(usual_name, move |name| railcheck_discover::discover(name, &scope))
+    }
+
+    pub(crate) fn source_by(
+        &self,
+        usual_name: &str,
+        discover: impl Fn(&str) -> Inventory + Send + Sync + 'static,
+    ) -> Result<Arc<Source>, Failure> {
         let Some(path) = &self.inventory else {
             let name = self.name.or(usual_name)?;
-            return Ok(Source::live(move || railcheck_discover::discover(&name, &scope)));
+            return Ok(Source::live(move || discover(&name)));
         };
         let wanted = self.name.node.as_deref().unwrap_or(usual_name);
         let saved = files::read_inventory(path, Some(wanted)).map_err(Failure::bad_input)?;

@@ -1,6 +1,6 @@
 //! The verdict for nodes that run agents.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use railcheck_api::{
@@ -12,9 +12,11 @@ use railcheck_model::{Alternative, Finding, Outcome, Policy, Text, Verdict, host
 use tokio::time::Instant;
 
 use crate::{
-    Inputs, JobKey, Record,
+    Inputs, JobKey, Record, Standard,
     decide::{self, Node, Question},
-    expand_nodes, probing,
+    expand_nodes,
+    overview::{borrowed, off_thread},
+    probing,
     quota::Permit,
     refusal::{self, refuse},
     registry::Registry,
@@ -25,6 +27,8 @@ use crate::{
 };
 
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
+/// So few take less time than a change of thread.
+const NODES_JUDGED_IN_PLACE: usize = 64;
 
 pub(crate) async fn check(
     leader: &Leader,
@@ -33,7 +37,8 @@ pub(crate) async fn check(
 ) -> Result<Outcome, Status> {
     let deadline = Instant::now() + time_to_decide(check.timeout);
     let names = expand_nodes(&check.nodes)?;
-    let call = Call { registry: &leader.registry, user: &principal, check: &check, deadline };
+    let (registry, standard) = (&leader.registry, &leader.standard);
+    let call = Call { registry, standard, user: &principal, check: &check, deadline };
     let Some(job) = check.job.clone() else {
         let (outcome, _) = call.decide(&names).await?;
         crate::overview::count_verdict(&outcome);
@@ -86,6 +91,7 @@ async fn recall(
 
 struct Call<'a> {
     registry: &'a Registry,
+    standard: &'a Arc<Standard>,
     user: &'a Text,
     check: &'a Check,
     deadline: Instant,
@@ -110,7 +116,9 @@ impl Call<'_> {
         let (_, lapsed) = wait_for_agents(self.registry, &silent, Instant::now()).await;
         let missing = absent.into_iter().chain(lapsed).collect();
         let (outcome, inputs) = decided;
-        Ok((overrule(outcome, missing, names.len()), inputs))
+        let (outcome, standard) = (overrule(outcome, missing, names.len()), self.standard.clone());
+        let judge = move || (standard.add_to(outcome, &borrowed(&inputs.inventories)), inputs);
+        if names.len() <= NODES_JUDGED_IN_PLACE { Ok(judge()) } else { off_thread(judge).await }
     }
 
     /// An agent with no probe session to spare would decline, and leave the plan untested.

@@ -8,6 +8,7 @@ mod check;
 mod connections;
 mod decide;
 mod embedded;
+mod health;
 mod listen;
 mod overview;
 mod peer;
@@ -29,6 +30,7 @@ use std::{
 
 pub use access::{Access, Munge, Site, SiteFiles, munge_user, parse_tokens};
 pub use embedded::Embedded;
+pub use health::Standard;
 pub use listen::{bind, bind_everywhere, listen, raise_descriptor_limit};
 pub use overview::serve_pages;
 use railcheck_api::Status;

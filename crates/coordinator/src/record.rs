@@ -11,7 +11,10 @@ use railcheck_api::{
     history::{ProbeLog, RoundKind, RoundSummary},
     protocol::{NodeVerdict, Nonce},
 };
-use railcheck_model::{Code, Inventory, Outcome, Severity, SplitOutcome, Text};
+use railcheck_model::{Code, Inventory, Outcome, Severity, SplitOutcome, Text, hostlist};
+
+/// Summaries are read a thousand at a time, and a page of them must fit one of etcd's answers.
+const LONGEST_LIST_IN_A_SUMMARY: usize = 1024;
 
 /// Whose rounds these are.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,7 +68,21 @@ impl Record {
             node_count: self.outcome.node_count,
             transport: self.outcome.plan.as_ref().map(|plan| plan.transport),
             codes: loud.map(|finding| finding.code.as_str().into()).unique().collect(),
+            nodes: Some(self.nodes()).filter(|list| list.len() <= LONGEST_LIST_IN_A_SUMMARY),
         }
+    }
+
+    /// As a host list, absent ones included.
+    pub(crate) fn nodes(&self) -> Text {
+        let Outcome { plan, reasons, findings, .. } = &self.outcome;
+        if let Some(plan) = plan {
+            return hostlist::fold(plan.nodes.iter().map(|node| node.name.as_str())).into();
+        }
+        let joined = self.members.iter().filter(|_| self.key.kind == RoundKind::Join);
+        let planned = reasons.iter().flat_map(|group| &group.nodes);
+        let blamed = findings.iter().flat_map(|finding| &finding.nodes);
+        let all = joined.map(|(_, node)| node).chain(planned).chain(blamed);
+        hostlist::fold(all.map(Text::as_str)).into()
     }
 
     pub(crate) fn log(&self) {

@@ -13,6 +13,7 @@ use railcheck_model::{Fleet, Inventory, Outcome};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
+    Standard,
     access::{Access, Caller, Security},
     check, expand_nodes,
     overview::{self, FleetCache},
@@ -27,20 +28,33 @@ const TIME_FOR_FIRST_MESSAGE: Duration = Duration::from_secs(30);
 pub struct Service {
     server: Server,
     pub(crate) access: Access,
+    standard: Arc<Standard>,
     leader: watch::Sender<Option<Arc<Leader>>>,
 }
 
 pub(crate) struct Leader {
     pub(crate) registry: Registry,
-    pub(crate) fleet_cache: FleetCache,
+    pub(crate) standard: Arc<Standard>,
+    fleet_cache: FleetCache,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) store: Arc<dyn Store>,
+}
+
+impl Leader {
+    pub(crate) async fn fleet(&self) -> Result<Arc<Fleet>, Status> {
+        self.fleet_cache.fleet(&self.registry, &self.standard).await
+    }
 }
 
 impl Service {
     /// A standby, until [`Self::lead`].
     pub async fn new(access: Access) -> Arc<Self> {
-        let service = Self { server: Server::default(), access, leader: watch::Sender::new(None) };
+        Self::with_standard(access, Standard::default()).await
+    }
+
+    pub async fn with_standard(access: Access, standard: Standard) -> Arc<Self> {
+        let (standard, leader) = (standard.into(), watch::Sender::new(None));
+        let service = Self { server: Server::default(), access, standard, leader };
         service.stand_by().await;
         Arc::new(service)
     }
@@ -58,6 +72,7 @@ impl Service {
         let sessions = Sessions::start(machine, store.clone());
         let leader = Leader {
             registry: Registry::new(),
+            standard: self.standard.clone(),
             fleet_cache: FleetCache::default(),
             sessions: sessions.clone(),
             store,
@@ -173,11 +188,16 @@ impl Handler for Connection {
             .await
     }
 
-    async fn fleet(&self, caller: Caller) -> Result<Arc<Fleet>, Status> {
+    async fn fleet(&self, caller: Caller, since: Option<Duration>) -> Result<Arc<Fleet>, Status> {
         caller.user()?;
-        self.service
-            .as_leader(async |leader| leader.fleet_cache.fleet(&leader.registry).await)
-            .await
+        let fleet = async |leader: &Leader| {
+            let mut fleet = leader.fleet().await?;
+            if let Some(since) = since {
+                Arc::make_mut(&mut fleet).changes = leader.registry.known.changes_within(since);
+            }
+            Ok(fleet)
+        };
+        self.service.as_leader(fleet).await
     }
 
     async fn forget(&self, caller: Caller, nodes: String) -> Result<(), Status> {
@@ -203,9 +223,16 @@ impl Handler for Connection {
         self.service.as_leader(async |leader| overview::inventories(&leader.registry, &nodes)).await
     }
 
-    async fn rounds(&self, caller: Caller, most: usize) -> Result<Vec<RoundSummary>, Status> {
+    async fn rounds(
+        &self,
+        caller: Caller,
+        node: Option<String>,
+        most: usize,
+    ) -> Result<Vec<RoundSummary>, Status> {
         let only = caller.sees_only()?;
-        self.service.as_leader(async |leader| Ok(leader.store.list(only, None, most).await?)).await
+        self.service
+            .as_leader(async |leader| Ok(store::list(&*leader.store, only, node, most).await?))
+            .await
     }
 
     async fn round(&self, caller: Caller, query: RoundQuery) -> Result<PastRound, Status> {

@@ -6,6 +6,7 @@
 mod changes;
 mod context;
 mod gpus;
+mod health;
 mod net;
 mod nvlink;
 mod pci;
@@ -24,6 +25,7 @@ pub use changes::Changes;
 pub use context::{hostname, raise_memlock};
 use gpus::Sight;
 use pci::{Position, Slot};
+pub use health::{add_cards, add_counters, boot_clock, links_alone};
 use reading::{Gaps, LONG_DEADLINE, Reading};
 
 const SYS: &str = "/sys";

@@ -38,6 +38,11 @@ words! {
         VersionAssumed = "version-assumed",
         PlanWithheld = "plan-withheld",
         InventoryIncomplete = "inventory-incomplete",
+        LinkDown = "link-down",
+        LinkFlapping = "link-flapping",
+        LinkErrors = "link-errors",
+        PcieDegraded = "pcie-degraded",
+        LayoutMismatch = "layout-mismatch",
     }
     or Newer
 }

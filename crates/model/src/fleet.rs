@@ -4,14 +4,16 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::Text;
+use crate::{StandingFault, Text};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Fleet {
     /// The usual ones first, and then the larger.
     pub groups: Vec<NodeGroup>,
-    /// The last change of each node that has had one, newest first.
+    /// The last change of each node that has had one, or all within some time. Newest first.
     pub changes: Vec<NodeChange>,
+    /// Of live nodes, the gravest first. Each node with an error is odd.
+    pub faults: Vec<StandingFault>,
 }
 
 impl Fleet {
@@ -20,6 +22,8 @@ impl Fleet {
         let wanted: HashSet<_> = names.iter().collect();
         self.changes.retain(|change| wanted.contains(&change.node));
         self.groups.iter_mut().for_each(|group| group.nodes.retain(|node| wanted.contains(node)));
+        self.faults.iter_mut().for_each(|fault| fault.nodes.retain(|node| wanted.contains(node)));
+        self.faults.retain(|fault| !fault.nodes.is_empty());
         self.groups.retain(|group| group.live);
         let live: HashSet<_> = self.groups.iter().flat_map(|group| &group.nodes).collect();
         let nodes = names.iter().filter(|name| !live.contains(name)).cloned().collect();
@@ -42,7 +46,7 @@ pub struct NodeGroup {
     pub nodes: Vec<Text>,
     /// False for the one group of nodes whose agents have lost their lease.
     pub live: bool,
-    /// Worse off than the nodes that they most resemble, or not live.
+    /// Sick, worse off than declared or than the nodes that they most resemble, or not live.
     pub odd: bool,
     /// What these nodes have. Of odd ones, only what differs.
     pub parts: Vec<Part>,

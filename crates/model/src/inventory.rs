@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Context, PartitionKey, Rate, Text, capped::at_most, limits, outcome::is_default,
-    spelling::words,
+    Context, Counters, PartitionKey, Pcie, Rate, Text, capped::at_most, limits,
+    outcome::is_default, spelling::words,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +60,27 @@ pub struct Interface {
     /// The bridge or Open vSwitch that this interface is a port of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bridge: Option<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pcie: Option<Pcie>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counters: Option<Box<Counters>>,
+}
+
+impl Interface {
+    /// Whether it has an address that means something beyond its own link.
+    pub fn is_addressed(&self) -> bool {
+        self.addresses.iter().any(|network| match network.addr() {
+            IpAddr::V4(address) => !address.is_link_local(),
+            IpAddr::V6(address) => !address.is_unicast_link_local(),
+        })
+    }
+
+    /// False for those that come and go with containers.
+    pub fn is_lasting(&self) -> bool {
+        use InterfaceKind::{Bond, Ethernet, Ipoib, Macvlan, Veth, Vlan};
+        matches!(self.kind, Ethernet | Ipoib | Bond)
+            || matches!(self.kind, Vlan | Macvlan | Veth) && self.is_addressed()
+    }
 }
 
 words! {
@@ -113,6 +134,10 @@ pub struct Device {
     /// Vendor and device, such as `15b3:1021`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pci_id: Option<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pcie: Option<Pcie>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<Text>,
     /// Index of the nearest GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu: Option<u16>,
@@ -127,6 +152,16 @@ pub struct Device {
     pub unusable: Option<Text>,
     #[serde(deserialize_with = "at_most::<{ limits::RDMA_PORTS }, _, _>")]
     pub ports: Vec<Port>,
+}
+
+impl Device {
+    /// The device's name alone where that is enough, so that names fold: `mlx5_[0-7]`.
+    pub fn port_name(&self, port: &Port) -> Text {
+        match self.ports.len() {
+            1 => self.name.clone(),
+            _ => format!("{}:{}", self.name, port.port).into(),
+        }
+    }
 }
 
 words! {
@@ -178,6 +213,15 @@ pub struct Port {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(deserialize_with = "at_most::<{ limits::TABLE_ENTRIES }, _, _>")]
     pub unreadable_gids: Vec<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counters: Option<Box<Counters>>,
+}
+
+impl Port {
+    /// Only RoCE needs an IP address.
+    pub fn is_addressed(&self) -> bool {
+        self.link != Link::Roce || self.gids.iter().any(|entry| !entry.gid.is_unicast_link_local())
+    }
 }
 
 words! {

@@ -7,6 +7,7 @@ mod diagnosis;
 mod finding;
 mod fleet;
 mod gpus;
+mod health;
 pub mod hostlist;
 mod inventory;
 mod outcome;
@@ -28,6 +29,7 @@ pub use diagnosis::{ChosenDevice, Conclusion, Diagnosis, HostChoices, LikelyCaus
 pub use finding::{Code, Finding, Severity};
 pub use fleet::{Fleet, NodeChange, NodeGroup, Part};
 pub use gpus::*;
+pub use health::{CounterRule, Counters, Fault, FaultKind, Health, Pcie, PcieLink, StandingFault};
 pub use inventory::{
     Arp, Device, Gap, Gid, GidType, GpuPath, Interface, InterfaceKind, Inventory, Link, Pkey, Port,
     PortState, Route,

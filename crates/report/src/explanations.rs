@@ -372,5 +372,51 @@ pub(crate) fn of(code: Code) -> Explanation {
             errors: &[],
             fix: "Run `railcheck inventory` on the node, and mend what it could not read.",
         },
+        Code::LinkDown => Explanation {
+            summary: "a port or interface that should work is absent, down or without an address",
+            cause: "The site's layout declares it, or the node's peers have it. Where neither \
+                says so, `railcheck health` only warns of a port that looks cabled.",
+            symptom: "Jobs on the node get fewer rails, fall back to TCP, or cannot connect.",
+            errors: &[],
+            fix: "Check the cable, the switch's port and the driver. If it was taken away on \
+                purpose, take it out of the layout.",
+        },
+        Code::LinkFlapping => Explanation {
+            summary: "a link keeps going down and coming back",
+            cause: "It went down three times or more within an hour, most often through a loose \
+                or failing cable or transceiver.",
+            symptom: "A job starts well, and stalls or fails when the link next drops.",
+            errors: &[],
+            fix: "Reseat or replace the cable and its transceivers. The fault clears once fewer \
+                than three drops lie within the last hour.",
+        },
+        Code::LinkErrors => Explanation {
+            summary: "a link's error counters are rising",
+            cause: "A counter grew by its limit within an hour. What it counted earlier does not \
+                matter. Counters that a peer or a switch can raise never make a node sick.",
+            symptom: "Damaged packets are sent again, so collectives are slow at random.",
+            errors: &[],
+            fix: "Clean or replace the cable and its transceivers. A counter that has stopped at \
+                its maximum shows nothing until `perfquery -R` resets it.",
+        },
+        Code::PcieDegraded => Explanation {
+            summary: "a card's PCIe link is slower or narrower than it should be",
+            cause: "The link trained below what both of its ends can do, or below what the \
+                layout declares. The port still shows its full rate.",
+            symptom: "One rail gives half its bandwidth or less, and the whole job waits for it.",
+            errors: &[],
+            fix: "Power the node off and on, and if that does not help, reseat the card. If the \
+                link is meant to be so, declare it with `pcie` in the layout.",
+        },
+        Code::LayoutMismatch => Explanation {
+            summary: "a node is not set up as the site declares",
+            cause: "A port's rate, MTU, kind or firmware, or the GPUs' peer-memory module, is not \
+                what the layout of `--expect` says. With no layout, it is worse than its peers'.",
+            symptom: "Jobs run, but slower than on other nodes. A whole rack can be so, and then \
+                its nodes agree with each other.",
+            errors: &[],
+            fix: "Set the node up like the others of its kind, or give it a section of its own \
+                in the layout.",
+        },
     }
 }

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use itertools::Itertools;
 use railcheck_model::{
-    Context, Device, Env, GpuPath, Interface, Inventory, Library, Link, NicPlace, Port, PortState,
-    Rate, Route, Version,
+    Context, Counters, Device, Env, GpuPath, Interface, Inventory, Library, Link, NicPlace, Pcie,
+    Port, PortState, Rate, Route, Version,
 };
 
 use crate::{
@@ -45,6 +45,7 @@ pub fn inventory(inventory: &Inventory) -> String {
             topology.nics.iter().map(place),
         );
     }
+    section(&mut page, "condition", condition(inventory));
     section(&mut page, "libraries", libraries(&inventory.context));
     section(&mut page, "inherited settings", settings(&inventory.context));
     section(&mut page, "process", process(&inventory.context));
@@ -110,6 +111,28 @@ fn port(device: &Device, port: &Port) -> Row {
     ];
     let is_usable = port.state == PortState::Active && device.unusable.is_none();
     Row::plain(cells).styled(if is_usable { PLAIN } else { DOUBTFUL })
+}
+
+fn condition(inventory: &Inventory) -> impl Iterator<Item = Row> {
+    let row = |name: &str, pcie: Option<Pcie>, firmware, counters: Option<&Counters>| {
+        let best = pcie.filter(|pcie| pcie.best != pcie.now).map(|pcie| pcie.best);
+        let totals = counters.iter().flat_map(|counters| &counters.totals);
+        let counted = totals.filter(|(_, total)| **total > 0);
+        let cells = [
+            name.into(),
+            labelled("PCIe ", pcie.map(|pcie| pcie.now)) + &labelled(" of ", best),
+            labelled("firmware ", firmware),
+            counted.map(|(name, total)| format!("{name} {total}")).join(", "),
+        ];
+        cells[1..].iter().any(|cell: &String| !cell.is_empty()).then(|| Row::plain(cells))
+    };
+    let ports = inventory.ports().filter_map(move |(device, port)| {
+        let (name, counters) = (device.port_name(port), port.counters.as_deref());
+        row(&name, device.pcie, device.firmware.as_ref(), counters)
+    });
+    ports.chain(inventory.interfaces.iter().filter_map(move |interface| {
+        row(&interface.name, interface.pcie, None, interface.counters.as_deref())
+    }))
 }
 
 fn gpu(index: u16, path: Option<GpuPath>) -> String {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use railcheck_model::{
     Alternative, Code, Coverage, Device, Evidence, Library, LibraryShare, NodePlan, Outcome, Plan,
-    Port, PortState, Rate, Severity, Text, Transport, hostlist,
+    Port, PortState, Rate, Severity, Transport, hostlist,
 };
 
 /// A longer host list no longer fits a screen beside the findings.
@@ -57,6 +57,11 @@ fn obstacle(code: Code) -> &'static str {
         Code::ProbeIncomplete => "cannot all be probed",
         Code::VersionAssumed => "cannot be planned without a library's version",
         Code::PlanWithheld => "cannot be given settings that are sure to work",
+        Code::LinkDown
+        | Code::LinkFlapping
+        | Code::LinkErrors
+        | Code::PcieDegraded
+        | Code::LayoutMismatch => "cannot all pass their health checks",
         Code::InventoryIncomplete => "cannot be planned from what their inventories show",
     }
 }
@@ -178,14 +183,6 @@ pub(crate) fn alternative(alternative: &Alternative, node_count: usize) -> Strin
     match node_count.saturating_sub(left_out) {
         1 => format!("without {which}, the other runs alone"),
         others => format!("without {which}, the other {others} get {gain}"),
-    }
-}
-
-/// A port by its device's name alone where that is enough, so that names fold: `mlx5_[0-7]`.
-pub(crate) fn port(device: &Device, port: &Port) -> Text {
-    match device.ports.len() {
-        1 => device.name.clone(),
-        _ => format!("{}:{}", device.name, port.port).into(),
     }
 }
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from harness import downloads
 from harness.cluster import Cluster
 from harness.diagnosis import causes
+from harness.downloads import output
 from harness.process import Process
 from rdma.lab.guests import HERE, Guest
-from rdma.lab.supplies import output
 
 SYMBOLS = ("ncclNetIb", "ncclNetSocket", r"ncclDebugLog\([^)]*\)", "cudaGetDevice")
 # Soft-RoCE devices have no PCI address, so 2.21.5 takes them all for ports of one card.

@@ -1,11 +1,10 @@
 """What the guests need beyond installed packages. Run as a script, this fetches all of it."""
 
-import os
 import re
-import subprocess
 from pathlib import Path
 
 from harness import downloads
+from harness.downloads import output, unpack
 
 KERNEL = "linux-image-6.12-amd64"
 QEMU = ("qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios")
@@ -14,19 +13,6 @@ MODULES = (
     *("crc32_generic", "rdma_rxe", "ib_uverbs", "rdma_ucm"),
     *("8021q", "bonding", "dummy", "macvlan", "vrf"),
 )
-
-
-def output(*command: str | Path, cwd: Path | None = None) -> str:
-    env = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin", "LC_ALL": "C"}
-    return subprocess.check_output(command, cwd=cwd, env=env, text=True, timeout=downloads.DEADLINE)
-
-
-def unpack(packages: set[str], folder: Path) -> None:
-    folder.mkdir()
-    output("apt-get", "-qq", "-o", "APT::Sandbox::User=root", "download", *packages, cwd=folder)
-    for archive in folder.glob("*.deb"):
-        output("dpkg-deb", "--extract", archive, folder)
-        archive.unlink()
 
 
 def qemu() -> Path:

@@ -163,9 +163,15 @@ impl Client {
         .await
     }
 
-    pub async fn rounds(&self, limit: u32, deadline: Instant) -> Result<Vec<RoundSummary>, Error> {
+    pub async fn rounds(
+        &self,
+        limit: u32,
+        node: Option<&str>,
+        deadline: Instant,
+    ) -> Result<Vec<RoundSummary>, Error> {
         self.call(deadline, |mut stub| async move {
-            let request = self.request(pb::ListRoundsRequest { limit }).await?;
+            let node = node.unwrap_or_default().into();
+            let request = self.request(pb::ListRoundsRequest { limit, node }).await?;
             Ok(field("rounds", stub.list_rounds(request).await?.into_inner().rounds)?)
         })
         .await

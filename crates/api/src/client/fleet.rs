@@ -1,15 +1,22 @@
 //! The calls about the nodes that run agents.
 
+use std::time::Duration;
+
 use railcheck_model::{Fleet, Inventory};
 use tokio::time::Instant;
 
 use super::{Client, Error};
-use crate::{convert::field, pb};
+use crate::{
+    convert::{Wire, field},
+    pb,
+};
 
 impl Client {
-    pub async fn fleet(&self, deadline: Instant) -> Result<Fleet, Error> {
+    /// With every change within `since`, or else with each node's last.
+    pub async fn fleet(&self, since: Option<Duration>, deadline: Instant) -> Result<Fleet, Error> {
         self.call(deadline, |mut stub| async move {
-            let request = self.request(pb::GetFleetRequest {}).await?;
+            let since_ms = since.unwrap_or_default().write();
+            let request = self.request(pb::GetFleetRequest { since_ms }).await?;
             Ok(field("fleet", stub.get_fleet(request).await?.into_inner())?)
         })
         .await

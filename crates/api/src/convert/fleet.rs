@@ -3,7 +3,7 @@ use railcheck_model::{Fleet, Invalid, NodeChange, NodeGroup, Part, Text, validat
 use super::{Wire, same_fields};
 use crate::pb;
 
-same_fields!(Fleet as pb::GetFleetResponse { groups, changes });
+same_fields!(Fleet as pb::GetFleetResponse { groups, changes, faults });
 // A health check passes these names to a scheduler.
 same_fields!(NodeGroup as pb::NodeGroup { nodes, live, odd, parts }
     then |group: NodeGroup| group.nodes.iter().map(Text::as_str).try_for_each(validate_node_name).map(|()| group));

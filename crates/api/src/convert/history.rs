@@ -11,7 +11,8 @@ use crate::{
 
 same_words!(RoundKind { Join, Check });
 same_fields!(RoundSummary as pb::RoundSummary {
-    principal, job, kind, round, decided_at = decided_at_ms, verdict, node_count, transport, codes
+    principal, job, kind, round, decided_at = decided_at_ms, verdict, node_count, transport, codes,
+    nodes
 });
 same_fields!(RoundQuery as pb::GetRoundRequest { job, round, principal, with_inventories, with_probes }
     then |query: RoundQuery| super::protocol::validate_job(&query.job).map(|()| query));

@@ -17,7 +17,9 @@ same_fields!(Inventory as pb::Inventory { node, interfaces, routes, rdma, gaps, 
     then |inventory: Inventory| inventory.validate().map(|()| inventory));
 present!(Arc<Inventory> as pb::Inventory);
 
-same_fields!(Interface as pb::Interface { name, kind, up, mtu, speed_mbps, addresses, arp, bridge });
+same_fields!(Interface as pb::Interface {
+    name, kind, up, mtu, speed_mbps, addresses, arp, bridge, pcie, counters
+});
 same_words!(
     InterfaceKind { Ethernet, Ipoib, Bond, Vlan, Macvlan, Bridge, Veth, Tunnel, Loopback, Other },
     _ => Other
@@ -26,12 +28,12 @@ same_fields!(Arp as pb::Arp { ignore, announce, filter });
 same_fields!(Route as pb::Route { to, interface, via, metric, from = source });
 
 same_fields!(Device as pb::Device {
-    name, driver, pci, pci_id, gpu, gpu_path, manages_nvswitch, unusable, ports
+    name, driver, pci, pci_id, gpu, gpu_path, manages_nvswitch, unusable, ports, pcie, firmware
 });
 same_words!(GpuPath { Pix, Pxb, Phb, Sys }, _ => Sys);
 same_fields!(Port as pb::Port {
     port, link, state, physical, rate = rate_mbps, mtu, lid, sm_lid, interface, pkeys, gids,
-    unreadable_gids, rate_is_nominal,
+    unreadable_gids, rate_is_nominal, counters,
 });
 same_words!(Link { Infiniband, Roce, Iwarp, Efa, Slingshot, Omnipath, Other }, _ => Other);
 same_words!(PortState { Active, Down, Init, Armed, Other }, _ => Other);

@@ -1,6 +1,7 @@
 //! Between wire types and domain types. Reading validates, and names the field at fault.
 
 mod fleet;
+mod health;
 mod history;
 mod inventory;
 mod outcome;

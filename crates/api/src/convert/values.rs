@@ -51,7 +51,7 @@ macro_rules! as_text {
 }
 
 as_text!(IpAddr, Ipv6Addr, IpNet, Version, Library, Code, Deny, Selector);
-as_text!(Basis, CpuKind, Flaw, Purpose, Unused);
+as_text!(Basis, CpuKind, Flaw, Purpose, Unused, railcheck_model::PcieLink);
 
 impl Wire<String> for Text {
     fn write(&self) -> String {

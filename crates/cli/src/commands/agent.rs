@@ -1,12 +1,14 @@
 //! `railcheck agent`
 
+use std::sync::Arc;
+
 use anyhow::Context;
 use railcheck_api::{client::Pace, protocol::new_nonce};
 use railcheck_discover::{Changes, Scope};
 
 use crate::{
     connection::{ConnectionArgs, IdentityArgs},
-    daemon::{self, LogArgs},
+    daemon::{self, LogArgs, counters::CounterWatch},
     exit::{Exit, Failure},
     node::NodeArgs,
     runtime,
@@ -30,11 +32,18 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let _ = railcheck_discover::raise_memlock();
     let changes = args.node.is_live().then(Changes::watch).transpose();
     let changes = changes.context("cannot watch this node's network for changes")?;
-    let source = args.node.source(&railcheck_discover::hostname(), Scope::Host)?;
+    let counters = Arc::new(CounterWatch::default());
+    let watch = counters.clone();
+    let source = args.node.source_by(&railcheck_discover::hostname(), move |name| {
+        let mut inventory = railcheck_discover::discover(name, &Scope::Host);
+        watch.add_health(&mut inventory);
+        inventory
+    })?;
     let instance = new_nonce()?;
     tracing::info!(node = %source.latest().inventory.node, "starting");
     runtime::block_on(daemon::until_stopped(async {
         if let Some(changes) = changes {
+            tokio::spawn(counters.keep_reading(source.clone()));
             let source = source.clone();
             tokio::spawn(async move {
                 loop {

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     ffi::OsString,
     fs,
+    num::NonZeroUsize,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -12,7 +13,7 @@ use anyhow::{Context, anyhow};
 use railcheck_api::protocol::{CHECK_TIMEOUT, Check, JOIN_TIMEOUT, new_nonce};
 use railcheck_launcher::Surroundings;
 use railcheck_model::{
-    Code, Inventory, Outcome, Plan, Text, hostlist, validate_node_name, variables,
+    Code, Inventory, Outcome, Plan, StandingFault, Text, hostlist, validate_node_name, variables,
 };
 
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
     connection::{ConnectionArgs, TokenArgs},
     exit::{Exit, Failure},
     output::{self, VerdictArgs},
+    pick::Pool,
     policy::LivePolicyArgs,
     runtime,
     ssh::{self, HostfileArgs, Request, SshArgs, Workplace},
@@ -42,6 +44,9 @@ pub(crate) struct Args {
     /// Print only this, for a script, and send the report to stderr
     #[arg(long, value_name = "WHAT", ignore_case = true)]
     print: Option<Extract>,
+    /// Print the best N of these nodes that work together, as a host list
+    #[arg(long, value_name = "N", conflicts_with_all = ["print", "export"])]
+    pick: Option<NonZeroUsize>,
     /// Reach the nodes by ssh. They need no agent, and nothing installed
     #[arg(long, help_heading = "Over ssh")]
     ssh: bool,
@@ -95,10 +100,57 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
             answer.map_err(|error| Failure::of_call("the coordinator", error))
         })
     };
+    if let Some(count) = args.pick {
+        return pick_among_agents(&args, count, &check);
+    }
     let result = runtime::block_on(async {
         client.check(&check).await.map_err(|error| Failure::of_call("the coordinator", error))
     });
     print(&args, result, inventories)
+}
+
+fn pick_among_agents(args: &Args, count: NonZeroUsize, check: &Check) -> Result<Exit, Failure> {
+    let failure = |error| Failure::of_call("the coordinator", error);
+    let client = args.connection.user_client(&args.token)?;
+    let (fleet, nodes) = runtime::block_on(async {
+        let deadline = tokio::time::Instant::now() + check.timeout;
+        let fleet = client.fleet(None, deadline).await.map_err(failure)?;
+        Ok((fleet, client.inventories(&check.nodes, deadline).await.map_err(failure)?))
+    })?;
+    pick(args, count, &nodes, &fleet.faults, |names| {
+        let nodes = hostlist::fold(names.iter().map(Text::as_str));
+        let check = Check { nodes, job: None, nonce: None, ..check.clone() };
+        let client = args.connection.user_client(&args.token)?;
+        runtime::block_on(async { client.check(&check).await.map_err(failure) })
+    })
+}
+
+/// `nodes` are those of the pool that answer.
+fn pick(
+    args: &Args,
+    count: NonZeroUsize,
+    nodes: &[Inventory],
+    faults: &[StandingFault],
+    check: impl FnMut(&[Text]) -> Result<Outcome, Failure>,
+) -> Result<Exit, Failure> {
+    let pool = Pool { nodes, faults, policy: &args.policy.choices.policy()?, count: count.get() };
+    let Some((names, outcome)) = pool.pick(check)? else {
+        output::note(&format!("{count} nodes are wanted, and {} of these answer", nodes.len()));
+        return Ok(Exit::Refused);
+    };
+    if args.output.format != output::VerdictFormat::Text {
+        let picked = nodes.iter().filter(|node| names.contains(&node.node)).cloned();
+        return output::print_verdict(Ok(outcome), &args.output, || Ok(Vec::from_iter(picked)));
+    }
+    output::tell_verdict(&outcome, args.output.verbose);
+    let list = hostlist::fold(names.iter().map(Text::as_str));
+    match outcome.plan {
+        Some(_) => output::print(&(list + "\n"))?,
+        None => output::note(&format!(
+            "found no {count} nodes that work together; the above is of {list}"
+        )),
+    }
+    Ok(outcome.verdict.into())
 }
 
 fn by_ssh(args: &Args) -> Result<Exit, Failure> {
@@ -118,6 +170,14 @@ fn by_ssh(args: &Args) -> Result<Exit, Failure> {
         Ok(round) => round,
         Err(failure) => return print(args, Err(failure), || Ok([])),
     };
+    if let Some(count) = args.pick {
+        return pick(args, count, &round.inventories, &[], |names| {
+            let hosts = request.hosts.iter().filter(|host| names.contains(&host.name));
+            let (hosts, workplace) =
+                (&Vec::from_iter(hosts.cloned()), Workplace::of_this_process());
+            Ok(runtime::block_on(ssh::check(&Request { hosts, workplace, ..request }))?.outcome)
+        });
+    }
     let exported = || super::show::exported(round.clone());
     match &args.export {
         None => {}

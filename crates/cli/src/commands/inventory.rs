@@ -33,7 +33,9 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
         identity.map_or_else(|_| railcheck_discover::hostname().into(), |identity| identity.node);
     let libraries = if args.command.is_empty() { Library::ALL.into() } else { Vec::new() };
     let scope = Scope::Job { command: args.command, libraries };
-    let inventory = railcheck_discover::discover(&args.name.or(&usual)?, &scope);
+    let mut inventory = railcheck_discover::discover(&args.name.or(&usual)?, &scope);
+    railcheck_discover::add_cards(&mut inventory);
+    railcheck_discover::add_counters(&mut inventory);
     match args.format {
         Format::Text => output::print(&railcheck_report::inventory(&inventory))?,
         Format::Json => output::print_json(&inventory)?,

@@ -13,10 +13,14 @@ use crate::{
     exit::{Exit, Failure},
     output::{self, Format},
     query::QueryArgs,
+    values,
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// List only the rounds that this node was part of
+    #[arg(long, value_name = "NAME", value_parser = values::node_name)]
+    node: Option<Text>,
     /// The most rounds to list
     #[arg(long, default_value = "50", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=ROUNDS_LISTED as i64))]
     limit: u32,
@@ -45,15 +49,21 @@ struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     transport: Option<Transport>,
     codes: Vec<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nodes: Option<Text>,
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    let node = args.node.as_deref();
     let rounds =
-        args.query.ask(async |client, deadline| client.rounds(args.limit, deadline).await)?;
+        args.query.ask(async |client, deadline| client.rounds(args.limit, node, deadline).await)?;
     let rounds: Vec<_> = rounds.into_iter().map(Row::from).collect();
     match args.format {
         Format::Json => output::print_json(&Listing { format: FORMAT, rounds })?,
-        Format::Text if rounds.is_empty() => output::print("no verdict is stored\n")?,
+        Format::Text if rounds.is_empty() => {
+            let whose = node.map(|node| format!(" for {node}")).unwrap_or_default();
+            output::print(&format!("no verdict is stored{whose}\n"))?;
+        }
         Format::Text => output::print(&table(&rounds))?,
     }
     Ok(Exit::Success)
@@ -72,6 +82,7 @@ impl From<RoundSummary> for Row {
             node_count: round.node_count,
             transport: round.transport,
             codes: round.codes,
+            nodes: round.nodes,
         }
     }
 }

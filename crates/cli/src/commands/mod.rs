@@ -7,6 +7,7 @@ pub(crate) mod coordinator;
 pub(crate) mod diagnose;
 pub(crate) mod env;
 pub(crate) mod explain;
+pub(crate) mod health;
 pub(crate) mod inventory;
 pub(crate) mod jobs;
 pub(crate) mod launch;

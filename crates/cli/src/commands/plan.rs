@@ -11,6 +11,7 @@ use crate::{
     files::{self, Saved},
     output::{self, VerdictArgs},
     policy::PolicyArgs,
+    standard::LayoutArgs,
 };
 
 #[derive(clap::Args)]
@@ -23,6 +24,8 @@ pub(crate) struct Args {
     #[arg(long)]
     inventories_only: bool,
     #[command(flatten)]
+    layout: LayoutArgs,
+    #[command(flatten)]
     output: VerdictArgs,
     #[command(flatten)]
     given: Given,
@@ -32,6 +35,7 @@ pub(crate) struct Args {
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let policy = args.policy.policy()?;
+    let standard = args.layout.standard()?;
     let Saved { inventories, mut replays } =
         files::read_saved(&args.files).map_err(Failure::bad_input)?;
     // Leaked, since freeing a large cluster piece by piece takes longer than exiting.
@@ -50,6 +54,7 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
             replay.outcome(&nodes)
         }
     };
+    let outcome = standard.add_to(outcome, &nodes);
     output::print_verdict(Ok(outcome), &args.output, || Ok(inventories))
 }
 

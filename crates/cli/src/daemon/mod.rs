@@ -1,5 +1,6 @@
 //! What the two services share: logs, systemd's notifications, and a clean end.
 
+pub(crate) mod counters;
 mod log;
 
 use sd_notify::NotifyState;

@@ -19,7 +19,7 @@ fn agents(site: &Site, address: &str) -> [Process; 3] {
     })
 }
 
-fn ask(address: &str, request: &str, host: &str) -> String {
+pub(crate) fn ask(address: &str, request: &str, host: &str) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     write!(stream, "{request} HTTP/1.1\r\nHost: {host}\r\n\r\n").unwrap();

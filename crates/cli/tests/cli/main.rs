@@ -8,6 +8,7 @@ mod check;
 mod config;
 mod diagnose;
 mod fleet;
+mod health;
 mod history;
 mod large_job;
 mod run;

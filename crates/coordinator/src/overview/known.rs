@@ -1,10 +1,11 @@
-//! What was last known of each node, and its last change. It outlasts agents and coordinators.
+//! What was last known of each node, and its latest changes. It outlasts agents and coordinators.
 
 use std::{
     cmp::Reverse,
     collections::{HashMap, HashSet, hash_map::Entry},
     mem::take,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use itertools::{Either, Itertools};
@@ -19,6 +20,7 @@ use crate::{
 
 /// Changes that are closer together than this make a streak.
 const STREAK_SECONDS: u64 = 3600;
+const CHANGES_KEPT: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct KnownNodes {
@@ -41,7 +43,7 @@ impl KnownNodes {
             Entry::Occupied(known) => observe(known.into_mut(), inventory, since_epoch().as_secs()),
             Entry::Vacant(place) => {
                 let inventory = inventory.clone();
-                place.insert(KnownNode { inventory, last_change: None, is_connected: true });
+                place.insert(KnownNode { inventory, changes: Vec::new(), is_connected: true });
                 true
             }
         });
@@ -75,11 +77,13 @@ impl KnownNodes {
     pub(crate) fn restore(&self, mut stored: KnownNode) {
         let (mut state, name) = (locked(&self.state), stored.inventory.node.clone());
         if let Some(newer) = state.nodes.remove(&name) {
-            let is_news = observe(&mut stored, &newer.inventory, since_epoch().as_secs());
-            if !is_news && newer.is_connected && newer.last_change.is_none() {
+            let first_seen = newer.changes.first().map(|first| first.at_unix_seconds);
+            let at = first_seen.unwrap_or_else(|| since_epoch().as_secs());
+            let is_news = observe(&mut stored, &newer.inventory, at);
+            if !is_news && newer.is_connected && newer.changes.is_empty() {
                 state.unsaved.remove(&name);
             }
-            stored.last_change = newer.last_change.or(stored.last_change);
+            newer.changes.into_iter().for_each(|change| remember(&mut stored, change));
             stored.is_connected = newer.is_connected;
         }
         state.nodes.insert(name, stored);
@@ -112,11 +116,26 @@ impl KnownNodes {
 
     pub(super) fn changes_newest_first(&self) -> Vec<NodeChange> {
         let state = locked(&self.state);
-        let changes = state.nodes.values().filter_map(|known| known.last_change.clone());
-        changes
-            .sorted_by_key(|change| (Reverse(change.at_unix_seconds), change.node.clone()))
-            .collect()
+        newest_first(state.nodes.values().filter_map(|known| known.changes.last()))
     }
+
+    pub(crate) fn changes_within(&self, past: Duration) -> Vec<NodeChange> {
+        let (state, from) = (locked(&self.state), since_epoch().saturating_sub(past).as_secs());
+        let all = state.nodes.values().flat_map(|known| known.changes.iter().rev());
+        newest_first(all.filter(|change| change.at_unix_seconds >= from))
+    }
+}
+
+fn newest_first<'a>(changes: impl Iterator<Item = &'a NodeChange>) -> Vec<NodeChange> {
+    changes
+        .sorted_by_key(|change| (Reverse(change.at_unix_seconds), &change.node))
+        .cloned()
+        .collect()
+}
+
+fn remember(known: &mut KnownNode, change: NodeChange) {
+    known.changes.push(change);
+    known.changes.drain(..known.changes.len().saturating_sub(CHANGES_KEPT));
 }
 
 /// Tells whether the node has changed or come back.
@@ -124,11 +143,11 @@ fn observe(known: &mut KnownNode, inventory: &Arc<Inventory>, at_unix_seconds: u
     let what = railcheck_report::describe_change(&known.inventory, inventory);
     let is_news = what.is_some() || !known.is_connected;
     if let Some(what) = what {
-        let last = known.last_change.as_ref();
+        let last = known.changes.last();
         let recent = last.filter(|last| at_unix_seconds < last.at_unix_seconds + STREAK_SECONDS);
         let streak = recent.map_or(1, |last| last.streak.saturating_add(1));
         let node = inventory.node.clone();
-        known.last_change = Some(NodeChange { node, at_unix_seconds, what, streak });
+        remember(known, NodeChange { node, at_unix_seconds, what, streak });
     }
     (known.inventory, known.is_connected) = (inventory.clone(), true);
     is_news
@@ -145,7 +164,7 @@ mod tests {
     }
 
     fn stored() -> KnownNode {
-        KnownNode { inventory: with_mtu(1500), last_change: None, is_connected: true }
+        KnownNode { inventory: with_mtu(1500), changes: Vec::new(), is_connected: true }
     }
 
     #[test]
@@ -153,9 +172,23 @@ mod tests {
         let mut known = stored();
         let streaks = [1, 3000, 6000, 9700].map(|at| {
             observe(&mut known, &with_mtu(at), at);
-            known.last_change.as_ref().unwrap().streak
+            known.changes.last().unwrap().streak
         });
         assert_eq!(streaks, [1, 2, 3, 1]);
+    }
+
+    #[test]
+    fn the_latest_changes_are_kept_and_listed_by_their_age() {
+        let (mut node, now) = (stored(), since_epoch().as_secs());
+        (0..100)
+            .rev()
+            .for_each(|hours| _ = observe(&mut node, &with_mtu(hours), now - hours * 3600));
+        let known = KnownNodes::default();
+        known.restore(node);
+        let within = |minutes: u64| known.changes_within(Duration::from_secs(minutes * 60));
+        let mtus = within(90).into_iter().map(|change| change.what).join("; ");
+        assert_eq!(mtus, "e now ethernet, mtu 0, no address; e now ethernet, mtu 1, no address");
+        assert_eq!(within(60_000).len(), CHANGES_KEPT);
     }
 
     #[test]

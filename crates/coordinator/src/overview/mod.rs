@@ -13,7 +13,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 pub use self::web::serve_pages;
 pub(crate) use self::{known::KnownNodes, metrics::count_verdict};
-use crate::{expand_nodes, registry::Registry};
+use crate::{Standard, expand_nodes, registry::Registry};
 
 /// A health check may ask from every node at once, and one grouping serves them all.
 const CACHE_LASTS: Duration = Duration::from_secs(1);
@@ -26,16 +26,24 @@ impl FleetCache {
         *self.0.lock().await = None;
     }
 
-    pub(crate) async fn fleet(&self, registry: &Registry) -> Result<Arc<Fleet>, Status> {
+    pub(crate) async fn fleet(
+        &self,
+        registry: &Registry,
+        standard: &Arc<Standard>,
+    ) -> Result<Arc<Fleet>, Status> {
         registry.wait_for_returning_agents().await?;
         let mut last = self.0.lock().await;
         if let Some((_, fleet)) = last.as_ref().filter(|(at, _)| at.elapsed() < CACHE_LASTS) {
             return Ok(fleet.clone());
         }
         let (live, gone) = registry.live_and_absent();
-        let groups =
-            off_thread(move || railcheck_report::group_nodes(&borrowed(&live), gone)).await?;
-        let fleet = Arc::new(Fleet { groups, changes: registry.known.changes_newest_first() });
+        let standard = standard.clone();
+        let survey = off_thread(move || {
+            let judged = live.iter().map(|node| (&**node, standard.judge(node)));
+            railcheck_report::survey_fleet(&judged.collect_vec(), gone)
+        });
+        let survey = survey.await?;
+        let fleet = Arc::new(Fleet { changes: registry.known.changes_newest_first(), ..survey });
         Ok(last.insert((Instant::now(), fleet)).1.clone())
     }
 }
@@ -46,12 +54,12 @@ pub(crate) fn inventories(registry: &Registry, nodes: &str) -> Result<Vec<Arc<In
     Ok(registry.look_up(names.iter()).into_iter().flatten().map(|node| node.inventory).collect())
 }
 
-fn borrowed(inventories: &[Arc<Inventory>]) -> Vec<&Inventory> {
+pub(crate) fn borrowed(inventories: &[Arc<Inventory>]) -> Vec<&Inventory> {
     inventories.iter().map(|shared| &**shared).collect_vec()
 }
 
 /// Work that grows with the fleet must not hold up heartbeats.
-async fn off_thread<T: Send + 'static>(
+pub(crate) async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Status> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))

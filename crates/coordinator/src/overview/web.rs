@@ -100,11 +100,15 @@ impl Reader {
                 service.as_leader(async |leader| job_page(leader, query).await).await
             }
             "/metrics" => {
-                let fleet = async |leader: &Leader| {
-                    Ok(leader.fleet_cache.fleet(&leader.registry).await.ok())
-                };
-                let fleet = service.as_leader(fleet).await;
-                let text = metrics::text(fleet.is_ok(), fleet.ok().flatten().as_deref());
+                // Counts are open to all, and names to those who may see the fleet.
+                let may_name_nodes = !matches!(service.access, Access::Site(_))
+                    || request.headers().contains_key(header::AUTHORIZATION);
+                if may_name_nodes {
+                    self.admit(request).await?;
+                }
+                let fleet = service.as_leader(async |leader| Ok(leader.fleet().await.ok())).await;
+                let (leads, fleet) = (fleet.is_ok(), fleet.ok().flatten());
+                let text = metrics::text(leads, fleet.as_deref(), may_name_nodes);
                 return Ok((metrics::CONTENT_TYPE, text));
             }
             _ => return Err((StatusCode::NOT_FOUND, "the pages are / and /metrics".into())),
@@ -180,7 +184,7 @@ fn failure(status: Status) -> Failure {
 }
 
 async fn fleet_page(leader: &Leader, only: Option<Text>) -> Result<String, Status> {
-    let fleet = leader.fleet_cache.fleet(&leader.registry).await?;
+    let fleet = leader.fleet().await?;
     let jobs =
         leader.store.list(only, None, RECENT_JOBS).await?.iter().map(recent_job).collect_vec();
     let (live, _) = leader.registry.live_and_absent();

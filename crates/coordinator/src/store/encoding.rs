@@ -28,6 +28,9 @@ struct Node {
     last_change: Option<Vec<u8>>,
     #[prost(bool, tag = "3")]
     is_connected: bool,
+    /// Those before the last, oldest first.
+    #[prost(bytes = "vec", repeated, tag = "4")]
+    earlier_changes: Vec<Vec<u8>>,
 }
 
 pub type Members = Vec<(Nonce, Text)>;
@@ -74,17 +77,19 @@ pub fn read_inventories(mut bytes: &[u8]) -> Result<Vec<Inventory>, Invalid> {
 
 pub(super) fn write_node(node: &KnownNode) -> Vec<u8> {
     let inventory = node.inventory.to_protobuf();
-    let last_change = node.last_change.as_ref().map(NodeChange::to_protobuf);
-    let message = Node { inventory, last_change, is_connected: node.is_connected };
+    let mut earlier_changes = Vec::from_iter(node.changes.iter().map(NodeChange::to_protobuf));
+    let last_change = earlier_changes.pop();
+    let message = Node { inventory, earlier_changes, last_change, is_connected: node.is_connected };
     lz4_flex::compress_prepend_size(&message.encode_to_vec())
 }
 
 pub(super) fn read_node(packed: &[u8]) -> Result<KnownNode, Invalid> {
     let bytes = lz4_flex::decompress_size_prepended(packed).map_err(undecodable)?;
     let node = Node::decode(&bytes[..]).map_err(undecodable)?;
+    let changes = node.earlier_changes.iter().chain(&node.last_change);
     Ok(KnownNode {
         inventory: Inventory::from_protobuf(&node.inventory)?.into(),
-        last_change: node.last_change.as_deref().map(NodeChange::from_protobuf).transpose()?,
+        changes: changes.map(|bytes| NodeChange::from_protobuf(bytes)).collect::<Result<_, _>>()?,
         is_connected: node.is_connected,
     })
 }

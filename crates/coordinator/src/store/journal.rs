@@ -344,4 +344,23 @@ impl<K: KeyValues> Store for Journal<K> {
         };
         self.walk(starting_with(vec![b's']), 1024, keep_matching).await.map(|()| found)
     }
+
+    async fn list_for_node(
+        &self,
+        principal: Option<Text>,
+        node: &str,
+        most: usize,
+    ) -> Result<Vec<RoundSummary>, StoreError> {
+        let (mut found, mut certain) = (Vec::new(), 0);
+        let keep_possible = |(_, value): Pair| {
+            let summary = RoundSummary::from_protobuf(&value).map_err(damaged)?;
+            if summary.matches(&principal, &None) {
+                let includes = summary.includes(node);
+                certain += usize::from(includes == Some(true));
+                found.extend((includes != Some(false)).then_some(summary));
+            }
+            Ok(certain < most)
+        };
+        self.walk(starting_with(vec![b's']), 1024, keep_possible).await.map(|()| found)
+    }
 }

@@ -50,7 +50,8 @@ impl From<StoreError> for Status {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct KnownNode {
     pub inventory: Arc<Inventory>,
-    pub last_change: Option<NodeChange>,
+    /// The latest, oldest first.
+    pub changes: Vec<NodeChange>,
     pub is_connected: bool,
 }
 
@@ -96,6 +97,44 @@ pub trait Store: Send + Sync + 'static {
         job: Option<Text>,
         most: usize,
     ) -> Result<Vec<RoundSummary>, StoreError>;
+
+    /// Newest first: at least the last `most` rounds of a node, and among them those whose
+    /// summaries name no nodes.
+    async fn list_for_node(
+        &self,
+        principal: Option<Text>,
+        _node: &str,
+        _most: usize,
+    ) -> Result<Vec<RoundSummary>, StoreError> {
+        self.list(principal, None, usize::MAX).await
+    }
+}
+
+/// The last rounds of all nodes, or of one.
+pub(crate) async fn list(
+    store: &dyn Store,
+    principal: Option<Text>,
+    node: Option<String>,
+    most: usize,
+) -> Result<Vec<RoundSummary>, StoreError> {
+    let Some(node) = node else {
+        let rounds = store.list(principal, None, most).await?.into_iter();
+        return Ok(rounds.map(|round| RoundSummary { nodes: None, ..round }).collect());
+    };
+    let mut found = Vec::new();
+    for mut summary in store.list_for_node(principal, &node, most).await? {
+        if summary.nodes.is_none() {
+            let RoundSummary { principal, job, kind, round, .. } = summary.clone();
+            let record = store.rounds(&JobKey { principal, job, kind }, round, 1).await?.pop();
+            summary.nodes =
+                record.filter(|record| record.round == round).map(|record| record.nodes());
+        }
+        found.extend((summary.includes(&node) == Some(true)).then_some(summary));
+        if found.len() == most {
+            break;
+        }
+    }
+    Ok(found)
 }
 
 pub(crate) async fn find(store: &dyn Store, query: RoundQuery) -> Result<PastRound, Status> {

@@ -124,6 +124,10 @@ async fn a_store_of_format_1_opens_whole() {
     assert_eq!(store.inventories(&record.key, 1).await.unwrap(), inventories);
     assert_eq!(store.probes(&record.key, 1).await.unwrap(), None);
     assert_eq!(store.nodes().await.unwrap(), []);
+    for (user, node, rounds) in [("ada", "n1", 1), ("ada", "n2", 0), ("bob", "n1", 0)] {
+        let found = list(&store, Some(user.into()), Some(node.into()), 9).await.unwrap();
+        assert_eq!(found.len(), rounds, "{user} on {node}");
+    }
 }
 
 #[tokio::test]

@@ -31,7 +31,7 @@ pub(super) fn resolve(gaps: &mut Gaps) -> Option<Vec<IpAddr>> {
     }
 }
 
-pub(super) fn peer_memory(sys: &Path) -> Option<bool> {
+pub(crate) fn peer_memory(sys: &Path) -> Option<bool> {
     pci::has_gpus(sys).then(|| PEER_MEMORY_SIGNS.iter().any(|sign| sys.join(sign).exists()))
 }
 

@@ -12,6 +12,7 @@ mod python;
 use std::{net::IpAddr, path::Path, time::Duration};
 
 pub use host::hostname;
+pub(crate) use host::peer_memory;
 use job::JobEnvironment;
 pub use memlock::raise_memlock;
 use railcheck_model::{Context, Env, Text};

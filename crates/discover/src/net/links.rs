@@ -46,14 +46,9 @@ pub(super) fn assemble(
 
 fn link(message: LinkMessage) -> Link {
     let interface = Interface {
-        name: "".into(),
         kind: kind_by_link_layer(message.header.link_layer_type),
         up: message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
-        mtu: 0,
-        speed_mbps: None,
-        addresses: Vec::new(),
-        arp: None,
-        bridge: None,
+        ..Interface::default()
     };
     let mut link =
         Link { interface, hardware_address: Vec::new(), controller: None, vrf_table: None };

@@ -58,8 +58,7 @@ pub(super) fn fingerprint(shape: &Shape<'_>, address_use: &AddressUse) -> Option
     };
     let node = shape.inventory;
     (node.interfaces.len(), shape.ports.len(), &shape.sockets, &shape.default_routes).hash(bytes);
-    for Interface { name, kind, up, mtu, speed_mbps, addresses, bridge, arp: _ } in &node.interfaces
-    {
+    for Interface { name, kind, up, mtu, speed_mbps, addresses, bridge, .. } in &node.interfaces {
         (name, kind, up, mtu, speed_mbps, bridge.is_some(), addresses.len()).hash(bytes);
         addresses.iter().for_each(|&address| relate(address, bytes));
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use railcheck_model::{Inventory, NodeGroup, Text, hostlist};
+use railcheck_model::{Inventory, NodeGroup, Severity, StandingFault, Text, hostlist};
 
 use super::profile::Profile;
 
@@ -28,11 +28,22 @@ struct Group<'a> {
     nodes: Vec<Text>,
 }
 
-/// Groups the nodes with live agents by their ports and interfaces, and adds those without.
-pub fn group_nodes(live: &[&Inventory], mut gone: Vec<Text>) -> Vec<NodeGroup> {
+/// Groups nodes by their ports and interfaces. None is odd.
+pub(super) fn without_comparison(live: &[&Inventory]) -> Vec<NodeGroup> {
+    let usual = |Group { nodes, profile, .. }| NodeGroup {
+        nodes,
+        live: true,
+        odd: false,
+        parts: profile.parts(),
+    };
+    alike(live).into_iter().map(usual).collect()
+}
+
+/// Groups nodes by their ports and interfaces, and tells what is wrong with the odd ones.
+pub(super) fn by_majority(live: &[&Inventory]) -> (Vec<NodeGroup>, Vec<StandingFault>) {
     let mut usual: HashMap<&str, Vec<&Group<'_>>> = HashMap::new();
     let alike = alike(live);
-    let mut groups = Vec::new();
+    let (mut groups, mut faults) = (Vec::new(), Vec::new());
     for group in &alike {
         let family = usual.entry(group.family).or_default();
         let larger = family.iter().filter(|other| other.nodes.len() > group.nodes.len());
@@ -42,18 +53,21 @@ pub fn group_nodes(live: &[&Inventory], mut gone: Vec<Text>) -> Vec<NodeGroup> {
             Some(better) => group.profile.differences(&better.profile),
             None => group.profile.parts(),
         };
+        let worse = better.into_iter().flat_map(|better| group.profile.faults(&better.profile));
+        faults.extend(worse.map(|(port, code, what)| StandingFault {
+            nodes: group.nodes.clone(),
+            port,
+            code,
+            severity: Severity::Error,
+            what,
+        }));
         let odd = better.is_some();
         groups.push(NodeGroup { nodes: group.nodes.clone(), live: true, odd, parts });
         if !odd && family.len() < MOST_USUAL_GROUPS {
             family.push(group);
         }
     }
-    groups.sort_by_key(|group| group.odd);
-    if !gone.is_empty() {
-        gone.sort_by(|a, b| hostlist::compare(a, b));
-        groups.push(NodeGroup { nodes: gone, live: false, odd: true, parts: Vec::new() });
-    }
-    groups
+    (groups, faults)
 }
 
 /// The largest first.

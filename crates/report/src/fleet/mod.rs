@@ -1,14 +1,17 @@
 //! `railcheck nodes`.
 
+mod condition;
 mod groups;
 mod profile;
+mod survey;
 
-pub use groups::group_nodes;
 use itertools::Itertools;
-use railcheck_model::{Fleet, Inventory, NodeChange, NodeGroup, Part, Text, hostlist};
+use railcheck_model::{Fleet, Inventory, NodeChange, NodeGroup, Part, Severity, Text, hostlist};
 
 use self::profile::Profile;
+pub use self::survey::survey_fleet;
 use crate::{
+    health,
     page::{BAD, DOUBTFUL, FAINT, PLAIN, Page, Row, STRONG},
     phrase::{self, count},
 };
@@ -19,9 +22,31 @@ const MOST_CHANGES: usize = 10;
 /// What has happened to a node's ports and interfaces, if anything.
 pub fn describe_change(before: &Inventory, after: &Inventory) -> Option<String> {
     let parts = Profile::of(after).differences(&Profile::of(before));
-    let mut shown = parts.iter().take(3).map(|part| format!("{} now {}", part.names, part.state));
-    let more = if parts.len() > 3 { "; and more" } else { "" };
-    (!parts.is_empty()).then(|| shown.join("; ") + more)
+    let of_parts = parts.iter().map(|part| format!("{} now {}", part.names, part.state));
+    let all = of_parts.chain(condition::changes(before, after)).collect_vec();
+    let more = if all.len() > 3 { "; and more" } else { "" };
+    (!all.is_empty()).then(|| all.iter().take(3).join("; ") + more)
+}
+
+/// Every one of these changes, for `nodes --since`.
+pub fn changes(changes: &[NodeChange], now_unix_seconds: u64) -> String {
+    let mut page = Page::default();
+    let nodes = count(changes.iter().unique_by(|change| &change.node).count(), "node");
+    match changes.len() {
+        0 => page.line(STRONG, "no node changed in that time"),
+        all => page.line(STRONG, &format!("{} on {nodes}", count(all, "change"))),
+    }
+    let row = |change: &NodeChange| {
+        let ago = phrase::ago(change.at_unix_seconds, now_unix_seconds);
+        Row::plain([change.node.as_str(), &ago, &change.what])
+    };
+    page.table(&changes.iter().map(row).collect_vec());
+    page.finish()
+}
+
+/// The faults that make no node odd.
+pub(crate) fn warning_cells(fleet: &Fleet) -> Vec<[String; 3]> {
+    health::rows(fleet.faults.iter().filter(|fault| fault.severity != Severity::Error))
 }
 
 /// The usual groups, then the odd ones, then the latest changes.
@@ -35,6 +60,15 @@ pub fn fleet(fleet: &Fleet, now_unix_seconds: u64) -> String {
                 hostlist::brief(rest.iter().flat_map(|group| &group.nodes).map(Text::as_str));
             page.line(FAINT, &format!("and {}: {nodes}", count(rest.len(), "more such group")));
         }
+    }
+    let warnings = warning_cells(fleet);
+    if !warnings.is_empty() {
+        page.line(DOUBTFUL, "warnings:");
+        page.table(&warnings.iter().take(MOST_GROUPS).map(Row::plain).collect_vec());
+    }
+    if warnings.len() > MOST_GROUPS {
+        let more = warnings.len() - MOST_GROUPS;
+        page.line(FAINT, &format!("  and {more} more; --format json lists them all"));
     }
     if !fleet.changes.is_empty() {
         page.line(STRONG, "last changes:");

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, fmt};
 
 use itertools::{EitherOrBoth, Itertools};
 use railcheck_model::{
-    Device, Interface, InterfaceKind, Inventory, Link, Part, Port, PortState, Rate, Text, hostlist,
+    Code, Device, Interface, InterfaceKind, Inventory, Link, Part, Port, PortState, Rate, Text,
+    hostlist,
 };
 
 use crate::phrase;
@@ -36,7 +37,7 @@ impl Profile {
     pub(super) fn of(inventory: &Inventory) -> Self {
         let ports = inventory
             .ports()
-            .map(|(device, port)| (phrase::port(device, port), State::of_port(device, port)));
+            .map(|(device, port)| (device.port_name(port), State::of_port(device, port)));
         let interfaces = inventory.interfaces.iter().filter_map(|interface| {
             Some((interface.name.clone(), State::of_interface(interface)?))
         });
@@ -50,6 +51,20 @@ impl Profile {
     /// What differs from `usual`, with its state there.
     pub(super) fn differences(&self, usual: &Self) -> Vec<Part> {
         fold(self.unlike(usual).map(|(name, (own, usual))| (name, (own, Some(usual))))).collect()
+    }
+
+    /// Each port or interface that is worse than in `usual`, with a code and in words.
+    pub(super) fn faults(&self, usual: &Self) -> Vec<(Text, Code, String)> {
+        let fault = |(name, (own, usual)): (&Text, (Option<&State>, Option<&State>))| {
+            let usual = usual.filter(|usual| usual.is_up())?;
+            let (code, state) = match own {
+                Some(own) if own.is_as_good_as(usual) => return None,
+                Some(own) if own.is_up() => (Code::LayoutMismatch, own.to_string()),
+                _ => (Code::LinkDown, own.map_or("absent".into(), State::to_string)),
+            };
+            Some((name.clone(), code, format!("is {state}; usually {usual}")))
+        };
+        self.unlike(usual).filter_map(fault).collect()
     }
 
     pub(super) fn distance(&self, other: &Self) -> usize {
@@ -124,28 +139,18 @@ impl State {
             kind: Kind::Port { link: port.link, sm_lid: port.sm_lid.filter(|_| !is_roce) },
             rate: port.rate,
             mtu: port.mtu,
-            is_addressed: !is_roce
-                || port.gids.iter().any(|entry| !entry.gid.is_unicast_link_local()),
+            is_addressed: port.is_addressed(),
         }
     }
 
     fn of_interface(interface: &Interface) -> Option<Self> {
-        let is_addressed = interface.addresses.iter().any(|network| match network.addr() {
-            std::net::IpAddr::V4(address) => !address.is_link_local(),
-            std::net::IpAddr::V6(address) => !address.is_unicast_link_local(),
-        });
-        let is_lasting = match interface.kind {
-            InterfaceKind::Ethernet | InterfaceKind::Ipoib | InterfaceKind::Bond => true,
-            InterfaceKind::Vlan | InterfaceKind::Macvlan | InterfaceKind::Veth => is_addressed,
-            _ => false,
-        };
         let up = Self::Up {
             kind: Kind::Interface(interface.kind),
             rate: interface.speed_mbps.map(|mbps| Rate { mbps }),
             mtu: Some(interface.mtu),
-            is_addressed,
+            is_addressed: interface.is_addressed(),
         };
-        is_lasting.then(|| if interface.up { up } else { Self::Down("down".into()) })
+        interface.is_lasting().then(|| if interface.up { up } else { Self::Down("down".into()) })
     }
 
     /// Present for an RDMA port that is up.

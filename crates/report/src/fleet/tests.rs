@@ -31,7 +31,7 @@ pub(crate) fn take_down(node: &mut Inventory, device: usize) {
 
 fn survey(nodes: &[Inventory], gone: &[&str]) -> Fleet {
     let gone = gone.iter().copied().map_into().collect();
-    Fleet { groups: group_nodes(&nodes.iter().collect_vec(), gone), changes: Vec::new() }
+    survey_fleet(&nodes.iter().map(|node| (node, Default::default())).collect_vec(), gone)
 }
 
 fn odd(nodes: &[Inventory]) -> String {

@@ -7,7 +7,7 @@ use railcheck_model::{Fleet, Inventory, Verdict};
 
 use super::{document, grid::Subject, map::map, table, text};
 use crate::{
-    fleet::{change_cells, group_title, headline, part_cells},
+    fleet::{change_cells, group_title, headline, part_cells, warning_cells},
     phrase::{self, count},
 };
 
@@ -37,9 +37,14 @@ pub fn fleet(
         Subject { inventory, reasons: None, note: note.into() }
     });
     let changes = fleet.changes.iter().take(MOST_LISTED);
+    let warnings = warning_cells(fleet);
     let body = html! {
         h1 { (headline(fleet)) }
         (groups(fleet, true))
+        @if !warnings.is_empty() {
+            h2 { "Warnings" }
+            (table(warnings.into_iter().take(MOST_LISTED)))
+        }
         @if !live.is_empty() { (map(subjects.collect())) }
         @if !fleet.changes.is_empty() {
             h2 { "Last changes" }

@@ -10,7 +10,7 @@ use railcheck_model::{
     Device, Flaw, Inventory, Link, Port, PortState, PortUse, Rate, Reasons, Text, Unused,
 };
 
-use crate::{phrase, reasons::wording};
+use crate::reasons::wording;
 
 /// One node, and what is known of it.
 pub(super) struct Subject<'a> {
@@ -71,7 +71,7 @@ pub(super) fn lay_out(subjects: &[Subject<'_>]) -> Grid {
     let (mut headings, mut columns) = (Vec::new(), Vec::new());
     for slot in slots.sorted_by_key(|&(link, gpu, place)| (gpu.is_none(), link, gpu, place)) {
         let ports = || nodes.iter().filter_map(|node| node.get(&slot));
-        let name = commonest(ports().map(|(device, port)| phrase::port(device, port)));
+        let name = commonest(ports().map(|(device, port)| device.port_name(port)));
         let gpu = slot.1.map(|gpu| format!(", GPU {gpu}")).unwrap_or_default();
         headings.push((name.unwrap_or_default(), format!("{}{gpu}", slot.0.title())));
         let active = ports().filter(|(_, port)| port.state == PortState::Active).count();
@@ -86,7 +86,7 @@ fn names_and_slots(inventory: &Inventory) -> Vec<(Text, Slot)> {
     let slot = |(device, port): (&Device, &Port)| {
         let count = taken.entry((port.link, device.gpu)).or_default();
         *count += 1;
-        (phrase::port(device, port), (port.link, device.gpu, *count))
+        (device.port_name(port), (port.link, device.gpu, *count))
     };
     inventory.ports().map(slot).collect()
 }

@@ -208,8 +208,7 @@ fn source(rank: u32) -> Arc<Source> {
             mtu: 1500,
             speed_mbps: None,
             addresses: vec![format!("10.0.0.{}/24", rank + 1).parse().unwrap()],
-            arp: None,
-            bridge: None,
+            ..Interface::default()
         }],
         routes: Vec::new(),
         rdma: Vec::new(),

@@ -16,6 +16,7 @@ use crate::{
     daemon::{self, LogArgs},
     exit::{Exit, Failure},
     runtime,
+    standard::StandardArgs,
 };
 
 #[derive(clap::Args)]
@@ -23,6 +24,8 @@ pub(crate) struct Args {
     /// HOST[:PORT] to listen on [default: port 29617, on loopback alone without TLS or --insecure]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Address>,
+    #[command(flatten)]
+    standard: StandardArgs,
     #[command(flatten)]
     pages: PageArgs,
     #[command(flatten)]
@@ -37,11 +40,12 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     args.log.start_logging();
     railcheck_coordinator::raise_descriptor_limit();
     let access = args.access.access()?;
+    let standard = args.standard.standard()?;
     let beyond_loopback = args.access.insecure || matches!(access, Access::Site(_));
     runtime::on_all_cores(async {
         let listener = bind(args.listen.as_ref(), beyond_loopback)?;
         let storage = args.storage.open(args.access.insecure)?;
-        let service = Service::new(access).await;
+        let service = Service::with_standard(access, standard).await;
         let address = listener.local_addr()?;
         let pages = args.pages.serve(service.clone())?;
         let serving = async {
