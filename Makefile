@@ -1,4 +1,4 @@
-.PHONY: bench build demo dist lint test test-dist test-launchers test-nccl test-packages test-pages test-rdma test-sandbox test-soak
+.PHONY: bench build demo dist lint test test-dist test-launchers test-nccl test-packages test-pages test-perftest test-rdma test-sandbox test-soak
 
 build:
 	scripts/install build
@@ -50,9 +50,14 @@ test-pages: build
 	scripts/install pages
 	scripts/system-tests tests/pages
 
+test-perftest: build
+	scripts/install rdma
+	scripts/install speed
+	scripts/system-tests tests/rdma/test_perftest.py -s
+
 test-rdma: build
 	scripts/install rdma
-	scripts/system-tests tests/rdma --ignore=tests/rdma/test_sandbox.py
+	scripts/system-tests tests/rdma $(addprefix --ignore=tests/rdma/test_,perftest.py sandbox.py)
 
 test-sandbox: build
 	scripts/install rdma
@@ -61,4 +66,5 @@ test-sandbox: build
 
 test-soak: build
 	scripts/install test
+	scripts/install speed
 	scripts/system-tests tests/soak -s

@@ -137,3 +137,64 @@ def test_the_coordinators_page_leads_to_a_jobs_verdict(start, browser, tmp_path)
     page.get_by_role("link", name="a&b=<i>").click()
     page.wait_for_url("**/job?*")
     assert page.inner_text("h1").startswith("agreed 4 nodes on RoCE, 3 x")
+
+
+def measured(nodes, gbps):
+    """Makes an export of the nodes, as if each rail had been measured. `gbps` gives what a node's
+    port on a rail carries. Rail `None` is the control network."""
+
+    def end(at, rail):
+        node = nodes[at % len(nodes)]
+        if rail is None:
+            address = node["interfaces"][1]["addresses"][0].split("/")[0]
+            own = {"tcp": {"interface": "eth0", "address": address, "mtu": 1500}}
+        else:
+            device = node["rdma"][rail]
+            gid = {"gid_index": 3, "gid": device["ports"][0]["gids"][3]["gid"]}
+            port = {"port": 1, "link": "roce", "lid": 0, "pkey_index": 0, "mtu": 4096}
+            own = {"rdma": {"device": device["name"], **port, **gid}}
+        return {"node": node["node"], "endpoint": own}
+
+    def probe(at, step, rail):
+        return {"probe": {"ends": [end(at, rail), end(at + step, rail)]}, "seen": ["passed"] * 2}
+
+    def stream(at, step, rail):
+        rate = min(gbps(at, rail), gbps((at + step) % len(nodes), rail))
+        made = {"gbps": rate, "peak_gbps": rate, "is_network_bound": True, "packets": 0, "lost": 0}
+        result = probe(at, step, rail) | {"measured": [{"made": made}, None]}
+        result["probe"]["loads"] = [{"stream": {"millis": 500}}, None]
+        return result
+
+    ports = [(at, rail) for at in range(len(nodes)) for rail in (None, 0, 1, 2, 3)]
+    passes = [[probe(at, 1, rail) for at, rail in ports]]
+    passes += [[stream(at, step, rail) for at, rail in ports] for step in (1, 3)]
+    return [nodes[0] | {"replay": {"policy": {"probe": "bandwidth"}, "probes": passes}}, *nodes[1:]]
+
+
+@pytest.mark.parametrize(("count", "width"), [(8, 1280), (1024, 1280), (1024, 390)])
+def test_the_heat_map_shows_a_slow_port_and_a_lagging_rack(railcheck, show, count, width):
+    slow, rack = count * 5 // 8, range(count // 8, count // 8 + max(count // 32, 1))
+
+    def gbps(at, rail):
+        if rail is None:
+            return 9.4
+        return 19 if (at, rail) == (slow, 1) else 160 if at in rack and rail == 3 else 195 - at % 5
+
+    nodes = roce_nodes(count)
+    name = nodes[slow]["node"]
+    page = show(plan(railcheck, measured(nodes, gbps)), width)
+
+    assert f"{name} has a slow or lossy RDMA link" in page.inner_text("article.warning")
+    rows = page.locator(".heat tbody tr")
+    assert rows.count() == min(count, 16)
+    assert page.locator(".heat .heat4").all_inner_texts() == ["▼ 19.0 / 19.0"]
+    cells = rows.filter(has_text=name).locator("td")
+    assert cells.nth(2).get_attribute("title") == f"{name} mlx5_1: 19.0 / 19.0"
+    colours = cells.evaluate_all("all => all.map(one => getComputedStyle(one).backgroundColor)")
+    assert [colour != colours[0] for colour in colours] == [False, False, True, False, False]
+    if count > 16:
+        panels = page.locator(".panels figure")
+        assert [panel.locator("i").count() for panel in panels.all()] == [count] * 5
+        assert page.get_attribute(".panels .heat4", "title").startswith(name)
+        assert panels.nth(4).locator(".heat1").count() == len(rack)
+        assert page.locator(".panels i:not(.heat0)").count() == len(rack) + 1

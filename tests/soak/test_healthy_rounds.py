@@ -48,4 +48,5 @@ def test_no_healthy_round_is_refused(cluster):
         print(
             f"\n{kind}: {counts}, median {statistics.median(times):.1f} s, most {max(times):.1f} s"
         )
+    assert [ending for kind, ending, _ in rounds if kind == "starved" and "slow" in ending] == []
     assert [ending for _, ending, _ in rounds if "failed" in ending or "mtu" in ending] == []

@@ -65,7 +65,7 @@ pub async fn join_with_fallback(
     let hear_site = |event: Event| {
         at_site.send_modify(|state| {
             state.is_counted = !matches!(event, Event::Disconnected(_));
-            state.is_deciding = event == Event::Asked;
+            state.is_deciding = matches!(event, Event::Asked | Event::Measuring(_));
             state.has_been_lost |= !state.is_counted;
         });
         if at_site.borrow().is_counted || !is_at_fallback.get() {
@@ -90,6 +90,7 @@ pub async fn join_with_fallback(
             Event::Asked => _ = has_left_site.send_replace(true),
             // The round is open again, so it cannot agree without asking anew.
             Event::Accepted { .. } | Event::Progress(_) => _ = has_left_site.send_replace(false),
+            Event::Measuring(_) => return tell.borrow_mut()(event),
             Event::Disconnected(_) => {}
         }
         is_at_fallback.set(matches!(event, Event::Progress(_)));

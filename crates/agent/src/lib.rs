@@ -7,6 +7,7 @@ mod publish;
 mod responder;
 pub mod siblings;
 mod source;
+mod streams;
 
 use std::time::Duration;
 

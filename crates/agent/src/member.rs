@@ -13,7 +13,7 @@ use railcheck_api::{
     client::{self, Client, Conversation, Fault, Joined},
     protocol::{Ask, FromMember, Joining, NodeVerdict, Progress, TIME_TO_ACKNOWLEDGE, ToMember},
 };
-use railcheck_model::{Text, variables};
+use railcheck_model::{Text, speed::Measuring, variables};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::{Source, jitter, responder::Responder};
@@ -34,6 +34,7 @@ pub enum Event {
     Progress(Progress),
     /// The round is complete, and the coordinator is about to have this node's answer.
     Asked,
+    Measuring(Measuring),
     /// With the cause.
     Disconnected(String),
 }
@@ -144,6 +145,7 @@ async fn wait(
         match message {
             ToMember::Accepted { round, note } => tell(Event::Accepted { round, note }),
             ToMember::Progress(progress) => tell(Event::Progress(progress)),
+            ToMember::Measuring(measuring) => tell(Event::Measuring(measuring)),
             ToMember::Request(request) => {
                 if request.ask != Ask::Release {
                     tell(Event::Asked);

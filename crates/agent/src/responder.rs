@@ -4,16 +4,21 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use railcheck_api::protocol::{Answer, Answered, Ask, Request, limits};
 use railcheck_model::{
-    Inventory,
-    probe::{Endpoint, Order},
+    Inventory, Text,
+    probe::{Endpoint, Order, Transfer},
+    speed::Load,
 };
 use railcheck_probe::Prober;
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
+    time::Instant,
 };
 
-use crate::Source;
+use crate::{
+    Source,
+    streams::{Allowance, take_turn},
+};
 
 /// Rounds that may probe this node at once.
 const MOST_SESSIONS: usize = railcheck_api::protocol::limits::PROBE_SESSIONS;
@@ -25,6 +30,7 @@ pub(crate) struct Responder {
     source: Arc<Source>,
     sessions: HashMap<u64, Session>,
     tasks: JoinSet<()>,
+    allowance: Allowance,
     answers: mpsc::UnboundedSender<Answer>,
     answered: mpsc::UnboundedReceiver<Answer>,
 }
@@ -37,7 +43,14 @@ struct Session {
 impl Responder {
     pub(crate) fn new(source: Arc<Source>) -> Self {
         let (answers, answered) = mpsc::unbounded_channel();
-        Self { source, sessions: HashMap::new(), tasks: JoinSet::new(), answers, answered }
+        Self {
+            source,
+            sessions: HashMap::new(),
+            tasks: JoinSet::new(),
+            allowance: Allowance::new(),
+            answers,
+            answered,
+        }
     }
 
     /// Starts on a request. Its answer comes from [`Self::next_answer`].
@@ -100,16 +113,39 @@ impl Responder {
             return Err("too many rounds are probing it at once");
         }
         let (orders, ordered) = mpsc::channel(4);
-        let task = self.tasks.spawn(probe(ordered, self.answers.clone()));
+        let node = self.source.latest().inventory.node.clone();
+        let task =
+            self.tasks.spawn(probe(ordered, self.answers.clone(), node, self.allowance.clone()));
         self.sessions.insert(id, Session { orders, task });
         Ok(())
     }
 }
 
-async fn probe(mut orders: mpsc::Receiver<(u64, Order)>, answers: mpsc::UnboundedSender<Answer>) {
-    let mut prober = Prober::default();
+async fn probe(
+    mut orders: mpsc::Receiver<(u64, Order)>,
+    answers: mpsc::UnboundedSender<Answer>,
+    node: Text,
+    allowance: Allowance,
+) {
+    let (mut prober, mut turn) = (Prober::default(), None);
     while let Ok(Some((id, order))) = tokio::time::timeout(LONGEST_PAUSE, orders.recv()).await {
-        let _ = answers.send(Answer { id, result: Answered::Probed(prober.execute(order).await) });
+        let is_stream = |transfer: &Transfer| matches!(transfer.load, Load::Stream(_));
+        let streams =
+            matches!(&order, Order::Prepare { transfers, .. } if transfers.iter().any(is_stream));
+        if streams {
+            turn = turn.or_else(|| take_turn(&node));
+        }
+        let result = if streams && turn.is_none() {
+            Answered::Declined("another bandwidth test is running there".into())
+        } else if streams && allowance.is_spent() {
+            Answered::Declined("it has been measured too much of late; wait a few minutes".into())
+        } else {
+            let start = Instant::now();
+            let reply = prober.execute(order).await;
+            turn.iter().for_each(|_| allowance.spend(start));
+            Answered::Probed(reply)
+        };
+        let _ = answers.send(Answer { id, result });
     }
 }
 
@@ -141,9 +177,18 @@ mod tests {
     }
 
     async fn prepare(responder: &mut Responder, session: u64, last_byte: u8) -> Answered {
+        prepare_for(responder, session, last_byte, Vec::new()).await
+    }
+
+    async fn prepare_for(
+        responder: &mut Responder,
+        session: u64,
+        last_byte: u8,
+        transfers: Vec<Transfer>,
+    ) -> Answered {
         let address = [127, 0, 0, last_byte].into();
         let end = Endpoint::Tcp(TcpEndpoint { interface: "lo".into(), address, mtu: 65536 });
-        let ask = Ask::Probe(Order::Prepare { nonce: 1, ends: vec![(0, end)] });
+        let ask = Ask::Probe(Order::Prepare { nonce: 1, ends: vec![(0, end)], transfers });
         responder.accept(Request { id: 1, session, ask });
         responder.next_answer().await.unwrap().result
     }
@@ -159,6 +204,20 @@ mod tests {
         assert!(declined(prepare(&mut saved, 1, 1).await).contains("saved inventory"));
         let mut live = Responder::new(Source::live(loopback));
         assert!(declined(prepare(&mut live, 1, 2).await).contains("does not have"));
+    }
+
+    #[tokio::test]
+    async fn a_node_serves_one_round_of_streams_at_a_time_and_probes_beside_it() {
+        let node = || Inventory { node: format!("n{}", std::process::id()).into(), ..loopback() };
+        let [mut agent, mut job] = [(); 2].map(|()| Responder::new(Source::live(node)));
+        let load = Load::Stream(railcheck_model::speed::Stream { millis: 1, enough: None });
+        let stream = || vec![Transfer { probe: 0, load, sends: false }];
+        assert!(matches!(prepare_for(&mut agent, 1, 1, stream()).await, Answered::Probed(_)));
+        assert!(declined(prepare_for(&mut agent, 2, 1, stream()).await).contains("another"));
+        assert!(declined(prepare_for(&mut job, 1, 1, stream()).await).contains("another"));
+        assert!(matches!(prepare(&mut job, 1, 1).await, Answered::Probed(_)));
+        agent.shut_down().await;
+        assert!(matches!(prepare_for(&mut job, 1, 1, stream()).await, Answered::Probed(_)));
     }
 
     #[test]

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, io, net::IpAddr, sync::Arc, time::Duration};
 
 use prost::Message;
 use railcheck_model::{
-    Inventory, Outcome, Policy, Text,
+    Inventory, Outcome, Policy, ProbeMode, Text,
     probe::{Order, Reply},
+    speed::Measuring,
     variables,
 };
 
@@ -31,8 +32,14 @@ pub mod limits {
 pub const JOIN_TIMEOUT: Duration = Duration::from_secs(300);
 pub const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const BANDWIDTH_CHECK_TIMEOUT: Duration = Duration::from_secs(120);
 /// How soon after the verdict all nodes must acknowledge it to earn a confirmation.
 pub const TIME_TO_ACKNOWLEDGE: Duration = Duration::from_millis(1500);
+
+/// How long a check may take, unless its caller says.
+pub fn check_timeout(policy: &Policy) -> Duration {
+    if policy.probe == ProbeMode::Bandwidth { BANDWIDTH_CHECK_TIMEOUT } else { CHECK_TIMEOUT }
+}
 
 pub type Nonce = u128;
 
@@ -176,6 +183,7 @@ pub enum FromMember {
 pub enum ToMember {
     Accepted { round: u64, note: Option<Text> },
     Progress(Progress),
+    Measuring(Measuring),
     Request(Box<Request>),
     Verdict(Box<NodeVerdict>),
     Confirmation,

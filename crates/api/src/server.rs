@@ -12,8 +12,8 @@ use std::{
 use futures_util::{StreamExt, stream};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use railcheck_model::{Fleet, Invalid, Inventory, Outcome};
-use tokio::sync::{mpsc, oneshot};
+use railcheck_model::{Fleet, Invalid, Inventory, Outcome, speed::Measuring};
+use tokio::sync::{mpsc, oneshot, watch};
 use tonic::{Request, Response, Status, Streaming, body::Body, codegen::BoxStream};
 use tonic_health::{
     ServingStatus,
@@ -29,7 +29,7 @@ use crate::{
     pb::{
         self,
         coordinator_server::{Coordinator, CoordinatorServer, SERVICE_NAME},
-        get_round_response,
+        get_round_response, watch_check_response,
     },
     protocol::{Check, FromAgent, FromMember, ToAgent, ToMember, limits},
 };
@@ -50,7 +50,12 @@ pub trait Handler: Send + Sync + 'static {
 
     /// Comes first in every call, with the `authorization` metadata.
     async fn admit(&self, credential: Option<&str>) -> Result<Self::Caller, Status>;
-    async fn check(&self, caller: Self::Caller, check: Check) -> Result<Outcome, Status>;
+    async fn check(
+        &self,
+        caller: Self::Caller,
+        check: Check,
+        progress: watch::Sender<Measuring>,
+    ) -> Result<Outcome, Status>;
     async fn join(
         &self,
         caller: Self::Caller,
@@ -200,6 +205,7 @@ where
 
 #[tonic::async_trait]
 impl<H: Handler> Coordinator for Adapter<H> {
+    type WatchCheckStream = BoxStream<pb::WatchCheckResponse>;
     type JoinStream = BoxStream<pb::JoinResponse>;
     type AttendStream = BoxStream<pb::AttendResponse>;
     type GetRoundStream = BoxStream<pb::GetRoundResponse>;
@@ -210,8 +216,29 @@ impl<H: Handler> Coordinator for Adapter<H> {
         request: Request<pb::CheckRequest>,
     ) -> Result<Response<pb::CheckResponse>, Status> {
         let (caller, check) = self.admit(request).await?;
-        let outcome = self.handler.check(caller, read(check)?).await?;
+        let outcome = self.handler.check(caller, read(check)?, watch::Sender::default()).await?;
         Ok(Response::new(pb::CheckResponse { outcome: outcome.write() }))
+    }
+
+    async fn watch_check(
+        &self,
+        request: Request<pb::CheckRequest>,
+    ) -> Result<Response<Self::WatchCheckStream>, Status> {
+        use watch_check_response::Message;
+        let ((caller, check), handler) = (self.admit(request).await?, self.handler.clone());
+        let (check, (progress, changes)) = (read(check)?, watch::channel(Measuring::default()));
+        let outcome = stream::once(async move {
+            Ok(Message::Outcome(handler.check(caller, check, progress).await?.write()))
+        });
+        let progress = stream::unfold(changes, |mut changes| async move {
+            changes.changed().await.ok()?;
+            let latest = *changes.borrow_and_update();
+            Some((Ok(Message::Measuring(latest.write())), changes))
+        });
+        let responses = stream::select(progress, outcome).map(|message| {
+            message.map(|message| pb::WatchCheckResponse { message: Some(message) })
+        });
+        Ok(Response::new(responses.boxed()))
     }
 
     async fn join(

@@ -36,7 +36,7 @@ pub(crate) struct PolicyArgs {
     /// Accept this finding
     #[arg(long, value_delimiter = ',', value_name = "CODE")]
     allow: Vec<Code>,
-    /// Test the plan on the wire: auto, full (all pairs) or off
+    /// Test the plan on the wire: auto, full (all pairs), bandwidth (also measure every port) or off
     #[arg(long, default_value = "auto", value_name = "MODE")]
     probe: ProbeMode,
     /// Count on `railcheck topology` to start the ranks, as `run` and `env` need not

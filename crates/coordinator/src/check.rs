@@ -8,8 +8,10 @@ use railcheck_api::{
     history::RoundKind,
     protocol::{Check, Nonce},
 };
-use railcheck_model::{Alternative, Finding, Outcome, Policy, Text, Verdict, hostlist};
-use tokio::time::Instant;
+use railcheck_model::{
+    Alternative, Finding, Outcome, Policy, ProbeMode, Text, Verdict, hostlist, speed::Measuring,
+};
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     Inputs, JobKey, Record, Standard,
@@ -34,11 +36,12 @@ pub(crate) async fn check(
     leader: &Leader,
     principal: Text,
     check: Check,
+    progress: &watch::Sender<Measuring>,
 ) -> Result<Outcome, Status> {
     let deadline = Instant::now() + time_to_decide(check.timeout);
     let names = expand_nodes(&check.nodes)?;
     let (registry, standard) = (&leader.registry, &leader.standard);
-    let call = Call { registry, standard, user: &principal, check: &check, deadline };
+    let call = Call { registry, standard, user: &principal, check: &check, deadline, progress };
     let Some(job) = check.job.clone() else {
         let (outcome, _) = call.decide(&names).await?;
         crate::overview::count_verdict(&outcome);
@@ -95,6 +98,7 @@ struct Call<'a> {
     user: &'a Text,
     check: &'a Check,
     deadline: Instant,
+    progress: &'a watch::Sender<Measuring>,
 }
 
 impl Call<'_> {
@@ -124,14 +128,20 @@ impl Call<'_> {
     /// An agent with no probe session to spare would decline, and leave the plan untested.
     async fn wait_for_turn(&self, nodes: &[Node]) -> Result<Vec<Permit>, Status> {
         let give_up = Instant::now() + (self.deadline - Instant::now()) / 2;
+        let measures = self.check.policy.probe == ProbeMode::Bandwidth;
         loop {
-            match self.registry.reserve_probes(self.user, nodes) {
+            match self.registry.reserve_probes(self.user, nodes, measures) {
                 Ok(permits) => return Ok(permits),
                 Err(_) if Instant::now() < give_up => tokio::time::sleep(LOOK_AGAIN).await,
                 Err(node) => {
-                    let cause = format!(
-                        "{node} is being probed by too many checks, or by your full share of them"
-                    );
+                    let cause = match measures {
+                        true => format!(
+                            "{node} is busy with another bandwidth test, or too many checks"
+                        ),
+                        false => format!(
+                            "{node} is being probed by too many checks, or by your full share of them"
+                        ),
+                    };
                     return Err(Status::resource_exhausted(cause));
                 }
             }
@@ -151,7 +161,7 @@ impl Call<'_> {
             decide::refresh(nodes.iter_mut(), now + patience).await;
         }
         let question = Question { policy, probe_timeout: *probe_timeout, deadline };
-        let decided = decide::decide(nodes, question).await;
+        let decided = decide::decide(nodes, question, self.progress).await;
         let (outcome, probes) = decided.map_err(|_| Status::from(EndCause::PlannerFailed))?;
         Ok((outcome, Inputs { inventories: decide::inventories(nodes), probes }))
     }

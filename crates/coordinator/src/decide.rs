@@ -7,11 +7,14 @@ use railcheck_api::{
     history::ProbeLog,
     protocol::{Answered, Ask},
 };
-use railcheck_model::{Head, Inventory, Outcome, Policy, ProbeMode};
+use railcheck_model::{Head, Inventory, Outcome, Policy, ProbeMode, speed::Measuring};
 use railcheck_planner::Step;
-use tokio::{task::JoinError, time::Instant};
+use tokio::{sync::watch, task::JoinError, time::Instant};
 
 use crate::{peer::Peer, probing::Session};
+
+/// The most that the default probe spends on paths that look slow.
+const TIME_TO_CONFIRM: Duration = Duration::from_secs(8);
 
 pub(crate) struct Node {
     pub(crate) inventory: Arc<Inventory>,
@@ -64,6 +67,7 @@ pub(crate) fn next_step(
 pub(crate) async fn decide(
     nodes: &mut [Node],
     question: Question<'_>,
+    progress: &watch::Sender<Measuring>,
 ) -> Result<(Outcome, Option<Arc<ProbeLog>>), JoinError> {
     decide_after(ProbeLog::default(), nodes, question).await
 }
@@ -78,6 +82,7 @@ pub(crate) async fn decide_after(
     let head = nodes.first().map(|node| node.inventory.node.clone());
     let input = Arc::new((inventories(nodes), question.policy.clone()));
     let mut session = Session::new(nodes, question.probe_timeout, question.deadline);
+    let (mut end_of_measuring, mut measuring) = (None, Measuring::default());
     let mut outcome = loop {
         let input = input.clone();
         let planning = tokio::task::spawn_blocking(move || {
@@ -90,6 +95,22 @@ pub(crate) async fn decide_after(
             Step::Decided(decision) => break railcheck_report::outcome(*decision),
             Step::Probe(probes) => {
                 log.get_or_insert_default().passes.push(session.pass(probes).await)
+            }
+            Step::Measure(rounds) => {
+                let is_asked_for = question.policy.probe == ProbeMode::Bandwidth;
+                let left = question.deadline - Instant::now();
+                let time =
+                    if is_asked_for { left - left / 8 } else { TIME_TO_CONFIRM.min(left / 2) };
+                let deadline = *end_of_measuring.get_or_insert(Instant::now() + time);
+                let tell = |measuring| is_asked_for.then(|| progress.send_replace(measuring));
+                measuring.rounds += rounds.len() as u32;
+                tell(measuring);
+                let finished = |results| {
+                    log.get_or_insert_default().passes.push(results);
+                    measuring.done += 1;
+                    tell(measuring);
+                };
+                session.measure(rounds, deadline, finished).await;
             }
         }
     };

@@ -1,12 +1,12 @@
 //! A coordinator for one round of one job. Its caller decides who may connect.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use railcheck_api::{
     Io, Status,
     history::{PastRound, RoundQuery},
 };
-use railcheck_model::Text;
+use railcheck_model::{Text, speed::Measuring};
 
 use crate::{
     Access, Service,
@@ -41,6 +41,19 @@ impl Embedded {
         let query =
             RoundQuery { job, with_inventories: true, with_probes: true, ..RoundQuery::default() };
         self.service.as_leader(async |leader| store::find(&*leader.store, query).await).await
+    }
+
+    /// Tells how `--probe bandwidth` goes.
+    pub async fn follow(&self, tell: impl Fn(Measuring)) -> Infallible {
+        let mut rounds = self.sessions.progress.subscribe();
+        loop {
+            let mut progress = rounds.borrow_and_update().subscribe();
+            progress.mark_changed();
+            // Its sender goes when another attempt takes its place.
+            while progress.changed().await.is_ok() {
+                Some(*progress.borrow_and_update()).filter(|now| now.rounds > 0).map(&tell);
+            }
+        }
     }
 
     /// Completes as the verdict is sent.

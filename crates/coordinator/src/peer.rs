@@ -9,6 +9,7 @@ use std::{
 };
 
 use railcheck_api::protocol::{Answer, Answered, Ask, Request, ToAgent, ToMember};
+use railcheck_model::speed::Measuring;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, timeout_at},
@@ -55,6 +56,12 @@ impl Peer {
         match &self.outbox {
             Outbox::Agent(outbox) => outbox.try_send(ToAgent::Request(request.into())).is_ok(),
             Outbox::Member(outbox) => outbox.try_send(ToMember::Request(request.into())).is_ok(),
+        }
+    }
+
+    pub(crate) fn tell(&self, measuring: Measuring) {
+        if let Outbox::Member(outbox) = &self.outbox {
+            let _ = outbox.try_send(ToMember::Measuring(measuring));
         }
     }
 

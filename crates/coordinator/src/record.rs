@@ -141,10 +141,14 @@ impl Issued {
     }
 
     pub(crate) fn verdict_for(&self, nonce: Nonce) -> NodeVerdict {
-        let outcome = match self.members.get(&nonce) {
+        let mut outcome = match self.members.get(&nonce) {
             Some(node) => self.outcome.for_node(node),
             None => self.outcome.shared.clone(),
         };
-        NodeVerdict { outcome, reports: self.reporter == Some(nonce) }
+        let reports = self.reporter == Some(nonce);
+        if reports {
+            outcome.bandwidth.clone_from(&self.outcome.bandwidth);
+        }
+        NodeVerdict { outcome, reports }
     }
 }

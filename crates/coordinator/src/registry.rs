@@ -62,6 +62,7 @@ struct Agent {
     peer: Arc<Peer>,
     can_probe: bool,
     probe_sessions: Quota,
+    bandwidth_test: Quota,
 }
 
 pub(crate) struct Absence {
@@ -160,17 +161,30 @@ impl Registry {
         names.map(look_up).collect()
     }
 
-    /// A place among each agent's probe sessions, or a node that has none for this user.
-    pub(crate) fn reserve_probes(&self, user: &Text, nodes: &[Node]) -> Result<Vec<Permit>, Text> {
+    /// A place among each agent's probe sessions, or a node that has none for this user. A check
+    /// that `measures` needs each node to itself among such checks.
+    pub(crate) fn reserve_probes(
+        &self,
+        user: &Text,
+        nodes: &[Node],
+        measures: bool,
+    ) -> Result<Vec<Permit>, Text> {
         let agents = locked(&self.agents);
         let names = nodes.iter().map(|node| &node.inventory.node);
-        let reserve = |name: &Text| match agents.get(name)? {
-            Entry::Connected(agent) => {
-                Some(agent.probe_sessions.take(user, PROBE_SESSIONS).ok_or_else(|| name.clone()))
-            }
-            Entry::Left(_) => None,
-        };
-        names.filter_map(reserve).collect()
+        let reserve =
+            |name: &Text| match agents.get(name)? {
+                Entry::Connected(agent) => {
+                    let quotas = [(&agent.probe_sessions, PROBE_SESSIONS)]
+                        .into_iter()
+                        .chain(measures.then_some((&agent.bandwidth_test, 1)));
+                    let name = name.clone();
+                    Some(quotas.map(move |(quota, limit)| {
+                        quota.take(user, limit).ok_or_else(|| name.clone())
+                    }))
+                }
+                Entry::Left(_) => None,
+            };
+        names.filter_map(reserve).flatten().collect()
     }
 
     /// A node with an agent whose name differs from `name` only in case, domain or `:SLOTS`.
@@ -253,6 +267,7 @@ impl Registry {
             peer: peer.clone(),
             can_probe: hello.abilities.probes && hello.abilities.refreshes,
             probe_sessions: Quota::default(),
+            bandwidth_test: Quota::default(),
         };
         agents.insert(node.clone(), Entry::Connected(agent));
         tracing::debug!(%node, "an agent connected");

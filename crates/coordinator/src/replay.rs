@@ -66,10 +66,12 @@ fn plan(inventories: &[&Inventory], policy: &Policy, probes: Option<ProbeLog>) -
         // With another policy, or as a newer version, the planner may ask for more.
         let unmade = match next_step(inventories, policy, log.as_ref()) {
             Step::Decided(decision) => return railcheck_report::outcome(*decision),
-            Step::Probe(probes) => probes.into_iter(),
+            Step::Probe(probes) => vec![probes],
+            Step::Measure(rounds) => rounds,
         };
         let not_run = || Observation::NotRun("the stored round did not test this path".into());
-        let results = unmade.map(|probe| ProbeResult { probe, seen: [not_run(), not_run()] });
-        log.get_or_insert_default().passes.push(results.collect());
+        let result = |probe| ProbeResult::untimed(probe, [not_run(), not_run()]);
+        let passes = unmade.into_iter().map(|probes| probes.into_iter().map(result).collect());
+        log.get_or_insert_default().passes.extend(passes);
     }
 }

@@ -9,7 +9,7 @@ use railcheck_api::{
     protocol::{Check, FromAgent, FromMember, ToAgent, ToMember},
     server::{Handler, Inbox, Server},
 };
-use railcheck_model::{Fleet, Inventory, Outcome};
+use railcheck_model::{Fleet, Inventory, Outcome, speed::Measuring};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
@@ -150,9 +150,16 @@ impl Handler for Connection {
         self.service.access.admit(&self.security, credential).await
     }
 
-    async fn check(&self, caller: Caller, request: Check) -> Result<Outcome, Status> {
+    async fn check(
+        &self,
+        caller: Caller,
+        request: Check,
+        progress: watch::Sender<Measuring>,
+    ) -> Result<Outcome, Status> {
         let principal = caller.user()?;
-        self.service.as_leader(async |leader| check::check(leader, principal, request).await).await
+        self.service
+            .as_leader(async |leader| check::check(leader, principal, request, &progress).await)
+            .await
     }
 
     async fn join(

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::{
     Alternative, Basis, Code, Gap, GidType, Library, LibraryShare, Link, PartitionKey, Plan,
-    Policy, PortState, Rate, Reasons, Severity, Text, Unused, Version,
+    Policy, PortState, Rate, Reasons, Severity, Text, Unused, Version, speed::PortSpeed,
 };
 
 /// The planner's answer. `report` words its causes, which makes it an [`Outcome`](crate::Outcome).
@@ -21,6 +21,7 @@ pub struct Decision {
     /// Present exactly when no cause is an error.
     pub plan: Option<Plan>,
     pub reasons: Vec<Reasons>,
+    pub bandwidth: Vec<PortSpeed>,
 }
 
 /// A cause's severity under the policy, and what raised it to an error.
@@ -155,6 +156,13 @@ pub enum CauseKind {
     SampledInsteadOfFull {
         most: usize,
     },
+    /// `is_located`: the ports were slow with good partners too, so the fault is theirs.
+    SlowPath {
+        is_rdma: bool,
+        is_located: bool,
+    },
+    /// `--probe bandwidth` has no rate for some ports.
+    Unmeasured,
 }
 
 /// What keeps a library from RDMA that works.
@@ -292,6 +300,22 @@ pub enum PortFact {
     },
     NotProbed(Option<Text>),
     FailedOnce,
+    Slow {
+        sends: bool,
+        /// The node at the other end, if either may be at fault.
+        peer: Option<Text>,
+        rate: Rate,
+        loss_percent: Option<u8>,
+        expected: Option<Expected>,
+    },
+    Unmeasured(Text),
+}
+
+/// The rate that a slow path falls short of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Expected {
+    OfOthers(Rate),
+    OfLink(Rate),
 }
 
 impl CauseKind {
@@ -343,7 +367,9 @@ impl CauseKind {
                 ProbeFailure::Miscabled => Code::RailsCrossed,
                 ProbeFailure::Detoured => Code::RouteMismatch,
             },
+            Self::SlowPath { .. } => Code::SlowPath,
             Self::LinkLocalRails { .. }
+            | Self::Unmeasured
             | Self::Unproven { .. }
             | Self::SampledInsteadOfFull { .. } => Code::ProbeIncomplete,
         }

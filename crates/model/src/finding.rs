@@ -19,6 +19,7 @@ words! {
         RailMissing = "rail-missing",
         RailsCrossed = "rails-crossed",
         LinkSlow = "link-slow",
+        SlowPath = "slow-path",
         MtuMismatch = "mtu-mismatch",
         GidUnusable = "gid-unusable",
         PkeyMismatch = "pkey-mismatch",

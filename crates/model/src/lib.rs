@@ -15,13 +15,14 @@ mod parse;
 mod policy;
 pub mod probe;
 mod reasons;
+pub mod speed;
 mod spelling;
 mod units;
 mod validate;
 pub mod variables;
 
 pub use cause::{
-    Cause, CauseKind, Decision, Grade, Lack, Mismatch, NetworkName, PortFact, PortName,
+    Cause, CauseKind, Decision, Expected, Grade, Lack, Mismatch, NetworkName, PortFact, PortName,
     ProbeFailure, Seen, Setting,
 };
 pub use context::{Byteps, Context, Libfabric, Nccl, NicPlace, OpenMpi, Release, Topology, Ucx};

@@ -7,7 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Env, FORMAT, Finding, Library, Link, Policy, Rate, Reasons, Text, spelling::words};
+use crate::{
+    Env, FORMAT, Finding, Library, Link, Policy, Rate, Reasons, Text, speed::PortSpeed,
+    spelling::words,
+};
 
 /// The most names that a list holds in the copy of a verdict that each node is sent.
 const NAMES_SENT_TO_A_NODE: usize = 32;
@@ -37,6 +40,9 @@ pub struct Outcome {
     /// Each node is in at most one group. Empty if the round ended before it was planned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasons: Vec<Reasons>,
+    /// What `--probe bandwidth` measured, by network and then by node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bandwidth: Vec<PortSpeed>,
     /// Present exactly when agreed.
     #[serde(flatten)]
     pub plan: Option<Plan>,
@@ -61,6 +67,7 @@ impl Outcome {
             findings,
             alternative: None,
             reasons: Vec::new(),
+            bandwidth: Vec::new(),
             plan,
         }
     }
@@ -84,7 +91,8 @@ impl Outcome {
         for (at, group) in reasons.iter_mut().enumerate() {
             group_of.extend(std::mem::take(&mut group.nodes).into_iter().map(|node| (node, at)));
         }
-        SplitOutcome { shared: self, plans, reasons, group_of }
+        let bandwidth = std::mem::take(&mut self.bandwidth);
+        SplitOutcome { bandwidth, shared: self, plans, reasons, group_of }
     }
 }
 
@@ -93,6 +101,8 @@ impl Outcome {
 pub struct SplitOutcome {
     /// What is the same for every node.
     pub shared: Outcome,
+    /// For the one node that shows the report.
+    pub bandwidth: Vec<PortSpeed>,
     plans: HashMap<Text, NodePlan>,
     /// Without their names.
     reasons: Vec<Reasons>,

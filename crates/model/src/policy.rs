@@ -78,6 +78,8 @@ words! {
         Auto = "auto",
         Full = "full",
         Off = "off",
+        /// As `Auto`, and then the speed of every port is measured.
+        Bandwidth = "bandwidth",
     }
 }
 
@@ -193,7 +195,7 @@ mod tests {
         assert_eq!("RoCE".parse(), Ok(TransportPolicy::Roce));
         assert_eq!(
             "fast".parse::<ProbeMode>().unwrap_err().to_string(),
-            "\"fast\" is not one of auto, full, off"
+            "\"fast\" is not one of auto, full, off, bandwidth"
         );
     }
 }

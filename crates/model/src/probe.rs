@@ -8,12 +8,25 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Link, Text, outcome::is_default};
+use crate::{
+    Link, Text,
+    outcome::is_default,
+    speed::{Load, Measurement},
+};
 
 /// One path, to be tested in both directions. Both ends are of one kind.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Probe {
     pub ends: [End; 2],
+    /// `loads[i]` is what `ends[i]` then sends, to time the path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub loads: [Option<Load>; 2],
+}
+
+impl Probe {
+    pub fn between(ends: [End; 2]) -> Self {
+        Self { ends, loads: [None; 2] }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -61,6 +74,15 @@ pub struct ProbeResult {
     pub probe: Probe,
     /// `seen[i]` is what `ends[i]` saw when it sent to the other end.
     pub seen: [Observation; 2],
+    /// What came of each load.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub measured: [Option<Measurement>; 2],
+}
+
+impl ProbeResult {
+    pub fn untimed(probe: Probe, seen: [Observation; 2]) -> Self {
+        Self { probe, seen, measured: [None, None] }
+    }
 }
 
 /// What one end saw when it sent to the other.
@@ -88,7 +110,23 @@ pub type ProbeId = u32;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ticket {
     Tcp { port: u16 },
-    Rdma { queue_pair: u32, sequence: u32 },
+    Rdma { queue_pair: u32, sequence: u32, buffer: Option<RemoteBuffer> },
+}
+
+/// Memory to which the other end may write its load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RemoteBuffer {
+    pub address: u64,
+    pub key: u32,
+}
+
+/// A node's part in one load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Transfer {
+    pub probe: ProbeId,
+    pub load: Load,
+    /// Otherwise it receives.
+    pub sends: bool,
 }
 
 /// A step of one pass of probes. Every node answers a step before any is given the next, so that
@@ -97,11 +135,11 @@ pub enum Ticket {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Order {
     /// Open a listener or queue pair for each of these ends of this node.
-    Prepare { nonce: u128, ends: Vec<(ProbeId, Endpoint)> },
+    Prepare { nonce: u128, ends: Vec<(ProbeId, Endpoint)>, transfers: Vec<Transfer> },
     /// Take note of the other ends, and connect queue pairs to them.
     Connect { peers: Vec<(ProbeId, Endpoint, Ticket)> },
     /// Test every connected path at once. A silent path is given `deadline`, and one that is only
-    /// slow longer. The reply is due by `limit`.
+    /// slow longer. Then send the loads. The reply is due by `limit`.
     Run { deadline: Duration, limit: Duration },
 }
 
@@ -111,5 +149,5 @@ pub enum Reply {
     /// A ticket for each end, or why it could not be opened.
     Prepared(Vec<(ProbeId, Result<Ticket, Text>)>),
     Connected,
-    Ran(Vec<(ProbeId, Observation)>),
+    Ran(Vec<(ProbeId, Observation)>, Vec<(ProbeId, Measurement)>),
 }

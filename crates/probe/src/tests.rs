@@ -110,7 +110,10 @@ async fn a_peer_whose_process_wakes_after_the_deadline_passes() {
 async fn silence_that_the_limit_cuts_short_is_no_failure() {
     let ((mut prober, _), (_listener, port)) = (prepared(7, 0).await, stranger().await);
     prober.connect(vec![(0, tcp("127.0.0.1"), Ticket::Tcp { port })]).await;
-    assert_eq!(prober.run(PATIENT, Duration::from_millis(50)).await, [(0, timer::cut_short())]);
+    assert_eq!(
+        prober.run(PATIENT, Duration::from_millis(50)).await,
+        [(0, timer::cut_short(), None)]
+    );
 }
 
 #[tokio::test]
@@ -164,4 +167,29 @@ async fn ends_past_the_limit_are_refused() {
     let tickets = Prober::default().prepare(7, ends).await;
     assert_eq!(tickets.iter().filter(|(_, ticket)| ticket.is_ok()).count(), MOST_ENDS);
     assert_eq!(tickets[MOST_ENDS].1, Err("a node opens at most 4096 ends at once".into()));
+}
+
+async fn send_load(load: Load, is_expected: bool) -> (Observation, Option<Measurement>) {
+    let part = |sends| Loads::of(&[Transfer { probe: 0, load, sends }]);
+    let mut peer = Prober { loads: part(!is_expected), ..Prober::default() };
+    let ticket = peer.prepare(7, vec![(0, tcp("127.0.0.1"))]).await.remove(0).1.unwrap();
+    let mut sender = Prober { loads: part(true), ..prepared(7, 0).await.0 };
+    sender.connect(vec![(0, tcp("127.0.0.1"), ticket)]).await;
+    let (_, seen, measured) = sender.run(PATIENT, LONGEST_PASS).await.remove(0);
+    (seen, measured)
+}
+
+#[tokio::test]
+async fn a_load_goes_only_to_a_peer_that_expects_it() {
+    let stream = Load::Stream(railcheck_model::speed::Stream { millis: 20, enough: None });
+    for load in [Load::Sample, stream] {
+        let (seen, measured) = send_load(load, true).await;
+        assert_eq!(seen, Observation::Passed);
+        assert!(
+            matches!(measured, Some(Measurement::Made(made)) if made.packets > 0),
+            "{measured:?}"
+        );
+        let refused = Some(Measurement::NotMade(PEER_TAKES_NO_LOAD.into()));
+        assert_eq!(send_load(load, false).await, (Observation::Passed, refused));
+    }
 }

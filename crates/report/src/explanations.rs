@@ -144,6 +144,16 @@ pub(crate) fn of(code: Code) -> Explanation {
             fix: "Reseat or replace the cable, and compare the port with a good one in `ibstat` or \
                 `ethtool`. `--deny link-slow` refuses such jobs.",
         },
+        Code::SlowPath => Explanation {
+            summary: "a path was measured far slower than the others or its link, or loses packets",
+            cause: "A bad cable or optic, a card in a narrow PCIe slot, a rate limit, or other \
+                traffic on the link. The path was measured again, and with good partners where the \
+                job has any. Busy cores do not count as a slow path.",
+            symptom: "No library prints anything. A collective runs at the pace of its slowest link.",
+            errors: &[],
+            fix: "Check the named port, or leave its node out. `--probe bandwidth` measures every \
+                port. The plan does not change, and `--deny slow-path` refuses such jobs.",
+        },
         Code::MtuMismatch => Explanation {
             summary: "MTUs differ on one network, or full-size packets are lost",
             cause: "Interfaces or RDMA ports on one network have different MTUs, or a switch \

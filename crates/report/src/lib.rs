@@ -3,6 +3,7 @@
 //! Text carries ANSI styles, which the caller strips where there is no terminal, and ends in a
 //! newline. Whatever came from a node has its control characters escaped.
 
+mod bandwidth;
 mod causes;
 mod diagnosis;
 mod explain;

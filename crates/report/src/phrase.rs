@@ -45,7 +45,7 @@ fn obstacle(code: Code) -> &'static str {
         Code::RequirementUnmet => "cannot give the job what it demands",
         Code::FabricSplit => "cannot all reach each other over RDMA",
         Code::RailMissing | Code::RailsCrossed => "cannot all use the same rails",
-        Code::LinkSlow => "cannot all run at full speed",
+        Code::LinkSlow | Code::SlowPath => "cannot all run at full speed",
         Code::MtuMismatch => "cannot all exchange full-size packets",
         Code::GidUnusable => "cannot all use RoCE",
         Code::PkeyMismatch => "cannot share an InfiniBand partition",

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use railcheck_model::{Finding, Outcome, Plan, Severity, Transport};
 
 use crate::{
+    bandwidth,
     page::{BAD, DOUBTFUL, FAINT, GOOD, HELPFUL, PLAIN, Page, Row, STRONG},
     phrase::{self, count},
     settings,
@@ -15,9 +16,9 @@ const FINDINGS_IN_FULL: usize = 6;
 const MOST_FINDINGS: usize = 20;
 const MOST_EVIDENCE: usize = 8;
 
-/// Whether [`one_line`] says all that anyone needs to know: agreed, with no warning.
+/// Whether [`one_line`] says all that anyone needs to know: agreed, with no warning or measurement.
 pub fn is_all_well(outcome: &Outcome) -> bool {
-    outcome.plan.is_some() && loud(outcome).next().is_none()
+    outcome.plan.is_some() && loud(outcome).next().is_none() && outcome.bandwidth.is_empty()
 }
 
 /// The verdict, what each library gets, the findings and the alternative.
@@ -94,6 +95,7 @@ fn verdict(outcome: &Outcome) -> Page {
     let notes =
         outcome.findings.iter().filter(|finding| finding.severity == Severity::Info).collect_vec();
     write_findings(&mut page, &notes);
+    bandwidth::write(&mut page, &outcome.bandwidth);
     page
 }
 

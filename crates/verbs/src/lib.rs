@@ -1,4 +1,4 @@
-//! All of railcheck's unsafe code: a safe face on libibverbs, and two questions to a socket.
+//! All of railcheck's unsafe code: a safe face on libibverbs, and three questions to a socket.
 //!
 //! The types are rdma-sys's, but every function is looked up at run time: one direct call would
 //! keep the binary from starting on a node without the library, the very node to be reported.
@@ -14,9 +14,9 @@ mod socket;
 use std::io;
 
 pub use device::{Device, DeviceList};
-pub use queue_pair::{Completion, Path, QueuePair};
+pub use queue_pair::{Completion, Path, QueuePair, WRITE_BYTES, WRITES_QUEUED};
 pub use resources::Domain;
-pub use socket::{arrival_interface, unacknowledged_bytes};
+pub use socket::{TcpCounters, arrival_interface, tcp_counters, unacknowledged_bytes};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,6 +24,8 @@ pub enum Error {
     NoLibrary(String),
     #[error("libibverbs does not list it")]
     NotListed,
+    #[error("no memory could be locked for the transfer")]
+    NoScratch,
     #[error("{call} failed: {cause}")]
     Call { call: &'static str, cause: io::Error },
 }

@@ -1,11 +1,12 @@
-//! A reliable connection that trades a fixed series of messages.
+//! A reliable connection that trades a fixed series of messages, and may then be loaded with writes.
 
 use std::{ffi::CStr, mem, net::Ipv6Addr, ptr, sync::Arc, time::Duration};
 
 use rdma_sys::{
-    ibv_ah_attr, ibv_cq, ibv_gid, ibv_global_route, ibv_poll_cq, ibv_post_recv, ibv_post_send,
-    ibv_qp, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_init_attr, ibv_qp_state, ibv_qp_type,
-    ibv_recv_wr, ibv_send_flags, ibv_send_wr, ibv_wc, ibv_wc_status, ibv_wr_opcode,
+    ibv_access_flags as Access, ibv_ah_attr, ibv_cq, ibv_gid, ibv_global_route, ibv_poll_cq,
+    ibv_post_recv, ibv_post_send, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_qp_init_attr,
+    ibv_qp_state, ibv_qp_type, ibv_recv_wr, ibv_send_flags, ibv_send_wr, ibv_sge, ibv_wc,
+    ibv_wc_status, ibv_wr_opcode,
 };
 
 use crate::{
@@ -16,6 +17,12 @@ use crate::{
 
 /// The most that the protocol allows.
 const RETRIES: u8 = 7;
+/// The size of each write, which is perftest's too.
+pub const WRITE_BYTES: usize = 64 * 1024;
+/// How many writes may be on their way at once.
+pub const WRITES_QUEUED: u32 = 64;
+/// The work request id of every write.
+const WRITE: u64 = u64::MAX;
 
 /// The way to the other end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +44,8 @@ pub enum Completion {
     /// The other end acknowledged the message of this number.
     Sent(usize),
     Received(usize, Vec<u8>),
+    /// The other end acknowledged a write.
+    Written,
     /// Every retry went unanswered. The queue pair is dead.
     Unacknowledged,
     /// The queue pair is dead for this reason.
@@ -47,7 +56,10 @@ pub struct QueuePair {
     // Fields drop in this order.
     queue_pair: Owned<ibv_qp>,
     completions: Owned<ibv_cq>,
+    /// A peer reaches it only through the receives that were posted for it.
     memory: Memory,
+    /// Writes come from it and go to it. Nothing reads it.
+    scratch: Option<Memory>,
     domain: Arc<Domain>,
     port: u8,
     /// The start and length of each message to be sent, and then of each to be received. A place
@@ -57,25 +69,37 @@ pub struct QueuePair {
 
 impl QueuePair {
     /// Makes a queue pair that can send `messages`, and receive as many of the same sizes.
+    /// `with_writes`, it can write and be written to as well, if the memory for that can be locked.
     pub fn new(
         domain: Arc<Domain>,
         port: u8,
         pkey_index: u16,
         messages: &[Vec<u8>],
+        with_writes: bool,
     ) -> Result<Self, Error> {
         let mut bytes = messages.concat();
         bytes.resize(2 * bytes.len(), 0);
         let parts = messages.iter().chain(messages).scan(0, |next, message| {
             Some((mem::replace(next, *next + message.len()), message.len()))
         });
+        let (own, peers) = (Access::IBV_ACCESS_LOCAL_WRITE, Access::IBV_ACCESS_REMOTE_WRITE);
+        let depth = messages.len() as u32 + if with_writes { WRITES_QUEUED } else { 0 };
         // SAFETY: the domain is stored beside these, and dropped after them.
-        let (memory, (queue_pair, completions)) =
-            unsafe { (Memory::register(&domain, bytes)?, create(&domain, messages.len() as u32)?) };
-        let this = Self { queue_pair, completions, memory, domain, port, parts: parts.collect() };
+        let (memory, (queue_pair, completions), scratch) = unsafe {
+            let scratch = || Memory::register(&domain, vec![0; WRITE_BYTES], own | peers).ok();
+            (
+                Memory::register(&domain, bytes, own)?,
+                create(&domain, depth)?,
+                with_writes.then(scratch).flatten(),
+            )
+        };
+        let this =
+            Self { queue_pair, completions, memory, scratch, domain, port, parts: parts.collect() };
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         this.move_to(ibv_qp_state::IBV_QPS_INIT, mask, |attributes| {
             attributes.pkey_index = pkey_index;
             attributes.port_num = port;
+            attributes.qp_access_flags = if this.scratch.is_some() { peers.0 } else { 0 };
         })?;
         (messages.len()..this.parts.len()).try_for_each(|part| this.receive_into(part))?;
         Ok(this)
@@ -123,18 +147,41 @@ impl QueuePair {
     /// Sends the message of this number.
     pub fn send(&mut self, message: usize) -> Result<(), Error> {
         let (start, length) = self.parts[..self.parts.len() / 2][message];
-        let mut element = self.memory.element(start, length);
+        let element = self.memory.element(start, length);
+        self.post(message as u64, element, ibv_wr_opcode::IBV_WR_SEND, (0, 0))
+    }
+
+    /// The address and key to which the other end may write.
+    pub fn scratch(&self) -> Option<(u64, u32)> {
+        self.scratch.as_ref().map(Memory::for_peer)
+    }
+
+    /// Writes [`WRITE_BYTES`] to the other end's [`Self::scratch`].
+    pub fn write(&mut self, target: (u64, u32)) -> Result<(), Error> {
+        let element = self.scratch.as_ref().ok_or(Error::NoScratch)?.element(0, WRITE_BYTES);
+        self.post(WRITE, element, ibv_wr_opcode::IBV_WR_RDMA_WRITE, target)
+    }
+
+    fn post(
+        &mut self,
+        id: u64,
+        mut element: ibv_sge,
+        opcode: ibv_wr_opcode::Type,
+        (address, key): (u64, u32),
+    ) -> Result<(), Error> {
         // SAFETY: zero is valid for every field. The request is copied during the call, and the
         // memory that it names outlives the queue pair.
         let status = unsafe {
             let mut request = ibv_send_wr {
-                wr_id: message as u64,
+                wr_id: id,
                 sg_list: &mut element,
                 num_sge: 1,
-                opcode: ibv_wr_opcode::IBV_WR_SEND,
+                opcode,
                 send_flags: ibv_send_flags::IBV_SEND_SIGNALED.0,
                 ..mem::zeroed()
             };
+            request.wr.rdma.remote_addr = address;
+            request.wr.rdma.rkey = key;
             ibv_post_send(self.queue_pair.pointer, &mut request, &mut ptr::null_mut())
         };
         succeeded("ibv_post_send", status)
@@ -155,6 +202,7 @@ impl QueuePair {
     fn describe(&self, done: &ibv_wc) -> Completion {
         let part = done.wr_id as usize;
         match (done.status, part.checked_sub(self.parts.len() / 2)) {
+            (ibv_wc_status::IBV_WC_SUCCESS, _) if done.wr_id == WRITE => Completion::Written,
             (ibv_wc_status::IBV_WC_SUCCESS, None) => Completion::Sent(part),
             (ibv_wc_status::IBV_WC_SUCCESS, Some(message)) => {
                 let (start, room) = self.parts[part];

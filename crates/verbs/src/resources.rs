@@ -59,7 +59,7 @@ impl Domain {
     }
 }
 
-/// Registered memory, which a peer can reach only through receives that were posted for it.
+/// Registered memory.
 pub(crate) struct Memory {
     // Fields drop in this order.
     region: Owned<ibv_mr>,
@@ -70,9 +70,13 @@ pub(crate) struct Memory {
 impl Memory {
     /// # Safety
     /// The domain outlives the memory.
-    pub(crate) unsafe fn register(domain: &Domain, mut bytes: Vec<u8>) -> Result<Self, Error> {
+    pub(crate) unsafe fn register(
+        domain: &Domain,
+        mut bytes: Vec<u8>,
+        access: ibv_access_flags,
+    ) -> Result<Self, Error> {
         let library = domain.device.library;
-        let access = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0.cast_signed();
+        let access = access.0.cast_signed();
         // SAFETY: the vector never grows, so its memory stays in place until it is dropped.
         let region = unsafe {
             let start = bytes.as_mut_ptr().cast();
@@ -80,6 +84,12 @@ impl Memory {
             Owned::new("ibv_reg_mr", made, library.ibv_dereg_mr)?
         };
         Ok(Self { region, bytes })
+    }
+
+    /// The address and key by which a peer names it.
+    pub(crate) fn for_peer(&self) -> (u64, u32) {
+        // SAFETY: the region is live.
+        (self.at(0, 0) as u64, unsafe { (*self.region.pointer).rkey })
     }
 
     pub(crate) fn element(&self, start: usize, length: usize) -> ibv_sge {

@@ -4,6 +4,7 @@ use std::{
     ffi::c_int,
     io, mem,
     os::fd::{AsRawFd, BorrowedFd},
+    time::Duration,
 };
 
 /// How much of what was written the peer's kernel has yet to acknowledge.
@@ -14,6 +15,43 @@ pub fn unacknowledged_bytes(socket: BorrowedFd<'_>) -> io::Result<c_int> {
         0 => Ok(bytes),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// The kernel's account of what a connection has sent. It runs on while the process does not.
+#[derive(Debug, Clone, Copy)]
+pub struct TcpCounters {
+    pub acknowledged_bytes: u64,
+    pub packets: u32,
+    /// Those sent again, less those that the peer says it got twice.
+    pub lost: u32,
+    pub shortest_round_trip: Duration,
+    /// With data on its way, and neither end's buffer in the way. It counts whole timer ticks.
+    pub waited_for_network: Duration,
+    /// With the peer's buffer full.
+    pub waited_for_peer: Duration,
+}
+
+/// A counter that an old kernel lacks reads as zero.
+pub fn tcp_counters(socket: BorrowedFd<'_>) -> io::Result<TcpCounters> {
+    let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: the struct is all integers, and its pointer is given with its length.
+    let info = unsafe {
+        let mut info: libc::tcp_info = mem::zeroed();
+        let (socket, place) = (socket.as_raw_fd(), (&raw mut info).cast());
+        if libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_INFO, place, &mut length) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        info
+    };
+    let for_buffers = info.tcpi_rwnd_limited + info.tcpi_sndbuf_limited;
+    Ok(TcpCounters {
+        acknowledged_bytes: info.tcpi_bytes_acked,
+        packets: info.tcpi_data_segs_out,
+        lost: info.tcpi_total_retrans.saturating_sub(info.tcpi_dsack_dups),
+        shortest_round_trip: Duration::from_micros(info.tcpi_min_rtt.into()),
+        waited_for_network: Duration::from_micros(info.tcpi_busy_time.saturating_sub(for_buffers)),
+        waited_for_peer: Duration::from_micros(info.tcpi_rwnd_limited),
+    })
 }
 
 /// The index of the interface on which an accepted connection's handshake arrived.

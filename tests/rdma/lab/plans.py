@@ -1,9 +1,11 @@
 """A probed plan for some guests, and the variables of the first and the last, which move data."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness import downloads
+from harness.process import expect_all
 from harness.verdicts import Json, start_round, verdict
 from rdma.lab.guests import Guest
 from rdma.lab.nccl import Variables
@@ -18,6 +20,13 @@ def plan(guests: Sequence[Guest], *flags: str, library: Path, env: Variables | N
     inherited = {"LD_LIBRARY_PATH": str(library.parent), **(env or {})}
     result = verdict(start_round(guests, PATIENCE, *flags, env=inherited))
     assert result["evidence"] == "probed", result["findings"]
+    return result
+
+
+def measure(guests: Sequence[Guest]) -> Json:
+    """The result of the first, which alone gets the table."""
+    first, *_ = expect_all(start_round(guests, PATIENCE, "--probe=bandwidth"), 0)
+    result: Json = json.loads(first.stdout)
     return result
 
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::{Stream, StreamExt, stream};
-use railcheck_model::{Code, Deny, Outcome, Policy, Severity, Verdict};
+use railcheck_model::{Code, Deny, Outcome, Policy, Severity, Verdict, speed::Measuring};
 use tokio::{
     sync::{Mutex, mpsc},
     time::Instant,
@@ -14,7 +14,7 @@ use super::{Channel, Client, Error, Fault};
 use crate::{
     convert::{Wire, field},
     history::{PastRound, RoundQuery, RoundSummary},
-    pb::{self, coordinator_client::CoordinatorClient, get_round_response},
+    pb::{self, coordinator_client::CoordinatorClient, get_round_response, watch_check_response},
     protocol::{Check, FromAgent, FromMember, Hello, Joining, ToAgent, ToMember},
 };
 
@@ -108,6 +108,32 @@ impl Client {
             let request = Check { timeout: time_left(deadline), ..check.clone() }.write();
             let response = stub.check(self.request(request).await?).await?.into_inner();
             let mut outcome = field("outcome", response.outcome)?;
+            deny_newer_warnings(&mut outcome, &check.policy);
+            Ok(outcome)
+        })
+        .await
+    }
+
+    /// As [`Self::check`], and tells how the measuring goes.
+    pub async fn watch_check(
+        &self,
+        check: &Check,
+        tell: impl Fn(Measuring),
+    ) -> Result<Outcome, Error> {
+        use watch_check_response::Message;
+        let (deadline, tell) = (Instant::now() + check.timeout, &tell);
+        self.call(deadline, |mut stub| async move {
+            let request = Check { timeout: time_left(deadline), ..check.clone() }.write();
+            let mut responses = stub.watch_check(self.request(request).await?).await?.into_inner();
+            let mut last = None;
+            while let Some(response) = responses.message().await? {
+                match response.message {
+                    Some(Message::Measuring(wire)) => tell(field("measuring", wire)?),
+                    Some(Message::Outcome(wire)) => last = Some(wire),
+                    None => {}
+                }
+            }
+            let mut outcome = field("outcome", last)?;
             deny_newer_warnings(&mut outcome, &check.policy);
             Ok(outcome)
         })

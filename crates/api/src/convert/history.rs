@@ -1,9 +1,10 @@
 use railcheck_model::{
     Invalid,
     probe::{End, Observation, Probe, ProbeResult},
+    speed::{Load, Measurement},
 };
 
-use super::{Wire, field, present, required, same_fields, same_words};
+use super::{Wire, field, required, same_fields, same_words, within};
 use crate::{
     history::{ProbeLog, RoundKind, RoundQuery, RoundSummary},
     pb,
@@ -30,30 +31,36 @@ impl Wire<pb::ProbePass> for Vec<ProbeResult> {
 
 impl Wire<pb::ProbedPath> for ProbeResult {
     fn write(&self) -> pb::ProbedPath {
-        let [first, second] =
-            [0, 1].map(|side| (self.probe.ends[side].clone(), self.seen[side].clone()).write());
+        let [first, second] = [0, 1].map(|side| {
+            let End { node, endpoint } = self.probe.ends[side].clone();
+            Some(pb::ProbedEnd {
+                node: node.into(),
+                end: Some((0, endpoint).write()),
+                seen: Some((0, self.seen[side].clone()).write()),
+                load: self.probe.loads[side].write(),
+                measured: self.measured[side].write(),
+            })
+        });
         pb::ProbedPath { first, second }
     }
 
     fn read(wire: pb::ProbedPath) -> Result<Self, Invalid> {
-        let (first, second): ((End, Observation), (End, Observation)) =
-            (field("first", wire.first)?, field("second", wire.second)?);
-        Ok(Self { probe: Probe { ends: [first.0, second.0] }, seen: [first.1, second.1] })
+        let side =
+            |name, wire| read_side(required(name, wire)?).map_err(|inner| within(name, inner));
+        let (first, second) = (side("first", wire.first)?, side("second", wire.second)?);
+        Ok(Self {
+            probe: Probe { ends: [first.0, second.0], loads: [first.1, second.1] },
+            seen: [first.2, second.2],
+            measured: [first.3, second.3],
+        })
     }
 }
 
-impl Wire<pb::ProbedEnd> for (End, Observation) {
-    fn write(&self) -> pb::ProbedEnd {
-        let (End { node, endpoint }, seen) = self.clone();
-        let (end, seen) = (Some((0, endpoint).write()), Some((0, seen).write()));
-        pb::ProbedEnd { node: node.into(), end, seen }
-    }
-
-    fn read(wire: pb::ProbedEnd) -> Result<Self, Invalid> {
-        let (_, endpoint) = field("end", required("end", wire.end)?)?;
-        let (_, seen) = field("seen", required("seen", wire.seen)?)?;
-        Ok((End { node: wire.node.into(), endpoint }, seen))
-    }
+fn read_side(
+    wire: pb::ProbedEnd,
+) -> Result<(End, Option<Load>, Observation, Option<Measurement>), Invalid> {
+    let (_, endpoint) = field("end", required("end", wire.end)?)?;
+    let (_, seen) = field("seen", required("seen", wire.seen)?)?;
+    let end = End { node: wire.node.into(), endpoint };
+    Ok((end, field("load", wire.load)?, seen, field("measured", wire.measured)?))
 }
-
-present!((End, Observation) as pb::ProbedEnd);

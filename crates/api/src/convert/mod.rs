@@ -8,6 +8,7 @@ mod outcome;
 mod probe;
 mod protobuf;
 mod protocol;
+mod speed;
 mod values;
 
 #[cfg(test)]

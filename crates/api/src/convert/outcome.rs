@@ -19,10 +19,11 @@ same_fields!(Policy as pb::Policy {
 });
 empty_if_absent!(Policy);
 same_words!(TransportPolicy { Auto, Any, Rdma, Infiniband, Roce, Tcp }, 0 => Auto);
-same_words!(ProbeMode { Auto, Full, Off }, 0 => Auto);
+same_words!(ProbeMode { Auto, Full, Off, Bandwidth }, 0 => Auto);
 
 same_fields!(Outcome as pb::Outcome {
-    verdict, version, policy, job, round, node_count, findings, alternative, reasons, plan
+    verdict, version, policy, job, round, node_count, findings, alternative, reasons, plan,
+    bandwidth,
 } and { format: FORMAT } then |outcome: Outcome| {
     if outcome.plan.is_some() != (outcome.verdict == Verdict::Agreed) {
         return Err(within("plan", invalid("must be present exactly when agreed")));

@@ -16,8 +16,12 @@ impl Wire<pb::Request> for Request {
         let request = match &self.ask {
             Ask::Refresh => Some(R::Refresh(pb::Refresh {})),
             Ask::Release => Some(R::Release(pb::Release {})),
-            Ask::Probe(Order::Prepare { nonce, ends }) => {
-                Some(R::Prepare(pb::Prepare { nonce: nonce.write(), ends: ends.write() }))
+            Ask::Probe(Order::Prepare { nonce, ends, transfers }) => {
+                Some(R::Prepare(pb::Prepare {
+                    nonce: nonce.write(),
+                    ends: ends.write(),
+                    transfers: transfers.write(),
+                }))
             }
             Ask::Probe(Order::Connect { peers }) => {
                 Some(R::Connect(pb::Connect { peers: peers.write() }))
@@ -37,6 +41,7 @@ impl Wire<pb::Request> for Request {
             Some(R::Prepare(prepare)) => Ask::Probe(Order::Prepare {
                 nonce: field("nonce", prepare.nonce)?,
                 ends: field("ends", prepare.ends)?,
+                transfers: field("transfers", prepare.transfers)?,
             }),
             Some(R::Connect(connect)) => {
                 Ask::Probe(Order::Connect { peers: field("peers", connect.peers)? })
@@ -64,7 +69,9 @@ impl Wire<pb::Answer> for Answer {
                 A::Prepared(pb::Prepared { ends: ends.write() })
             }
             Answered::Probed(Reply::Connected) => A::Connected(pb::Connected {}),
-            Answered::Probed(Reply::Ran(seen)) => A::Ran(pb::Ran { observations: seen.write() }),
+            Answered::Probed(Reply::Ran(seen, measured)) => {
+                A::Ran(pb::Ran { observations: seen.write(), measurements: measured.write() })
+            }
         };
         pb::Answer { id: self.id, answer: Some(answer) }
     }
@@ -77,14 +84,17 @@ impl Wire<pb::Answer> for Answer {
                 Answered::Probed(Reply::Prepared(field("ends", prepared.ends)?))
             }
             A::Connected(_) => Answered::Probed(Reply::Connected),
-            A::Ran(ran) => Answered::Probed(Reply::Ran(field("observations", ran.observations)?)),
+            A::Ran(ran) => Answered::Probed(Reply::Ran(
+                field("observations", ran.observations)?,
+                field("measurements", ran.measurements)?,
+            )),
         };
         Ok(Self { id: wire.id, result })
     }
 }
 
 /// A node's own words are copied for each probe, and into reports.
-fn short(text: &str) -> Text {
+pub(super) fn short(text: &str) -> Text {
     text.chars().take(300).collect()
 }
 
@@ -127,8 +137,12 @@ impl Wire<pb::Ticket> for Ticket {
     fn write(&self) -> pb::Ticket {
         let ticket = match *self {
             Self::Tcp { port } => ticket::Ticket::TcpPort(port.into()),
-            Self::Rdma { queue_pair: number, sequence } => {
-                ticket::Ticket::QueuePair(pb::QueuePair { number, sequence })
+            Self::Rdma { queue_pair: number, sequence, buffer } => {
+                ticket::Ticket::QueuePair(pb::QueuePair {
+                    number,
+                    sequence,
+                    buffer: buffer.write(),
+                })
             }
         };
         pb::Ticket { ticket: Some(ticket) }
@@ -137,9 +151,11 @@ impl Wire<pb::Ticket> for Ticket {
     fn read(wire: pb::Ticket) -> Result<Self, Invalid> {
         Ok(match required("ticket", wire.ticket)? {
             ticket::Ticket::TcpPort(port) => Self::Tcp { port: field("tcp_port", port)? },
-            ticket::Ticket::QueuePair(pair) => {
-                Self::Rdma { queue_pair: pair.number, sequence: pair.sequence }
-            }
+            ticket::Ticket::QueuePair(pair) => Self::Rdma {
+                queue_pair: pair.number,
+                sequence: pair.sequence,
+                buffer: field("buffer", pair.buffer)?,
+            },
         })
     }
 }

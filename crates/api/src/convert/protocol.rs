@@ -6,8 +6,8 @@ use super::{Wire, empty_if_absent, field, invalid, present, required, same_field
 use crate::{
     pb::{self, attend_request, attend_response, join_request, join_response},
     protocol::{
-        Abilities, CHECK_TIMEOUT, Check, FromAgent, FromMember, Hello, JOIN_TIMEOUT, Joining,
-        Lease, NodeVerdict, PROBE_TIMEOUT, Progress, Publication, RouteToHead, ToAgent, ToMember,
+        Abilities, Check, FromAgent, FromMember, Hello, JOIN_TIMEOUT, Joining, Lease, NodeVerdict,
+        PROBE_TIMEOUT, Progress, Publication, RouteToHead, ToAgent, ToMember, check_timeout,
         limits,
     },
 };
@@ -38,7 +38,7 @@ same_fields!(Check as pb::CheckRequest {
 fn finish_check(check: Check) -> Result<Check, Invalid> {
     check.job.as_deref().map_or(Ok(()), validate_job)?;
     Ok(Check {
-        timeout: time("timeout_ms", check.timeout, CHECK_TIMEOUT, limits::TIMEOUT)?,
+        timeout: time("timeout_ms", check.timeout, check_timeout(&check.policy), limits::TIMEOUT)?,
         probe_timeout: probe_timeout(check.probe_timeout)?,
         ..check
     })
@@ -160,6 +160,7 @@ impl Wire<pb::JoinResponse> for Option<ToMember> {
                 M::Seated(pb::Seated { round: *round, note: note.write() })
             }
             ToMember::Progress(progress) => M::Progress(progress.write()),
+            ToMember::Measuring(measuring) => M::Measuring(measuring.write()),
             ToMember::Request(request) => M::Request(request.write()),
             ToMember::Verdict(verdict) => M::Verdict(verdict.write()),
             ToMember::Confirmation => M::Confirmation(pb::Confirmation {}),
@@ -175,6 +176,7 @@ impl Wire<pb::JoinResponse> for Option<ToMember> {
                 ToMember::Accepted { round: seated.round, note: Wire::read(seated.note)? }
             }
             M::Progress(progress) => ToMember::Progress(Wire::read(progress)?),
+            M::Measuring(measuring) => ToMember::Measuring(Wire::read(measuring)?),
             M::Request(request) => ToMember::Request(Box::new(field("request", request)?)),
             M::Verdict(verdict) => ToMember::Verdict(Box::new(field("verdict", verdict)?)),
             M::Confirmation(_) => ToMember::Confirmation,

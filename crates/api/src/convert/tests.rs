@@ -1,8 +1,12 @@
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use railcheck_model::{
-    Code, Inventory, Link, Outcome, Severity, parse_inventories,
-    probe::{Endpoint, Observation, Order, RdmaEndpoint, Reply, TcpEndpoint, Ticket},
+    Code, Inventory, Link, Outcome, Rate, Severity, parse_inventories,
+    probe::{
+        Endpoint, Observation, Order, RdmaEndpoint, RemoteBuffer, Reply, TcpEndpoint, Ticket,
+        Transfer,
+    },
+    speed::{Load, Measurement, Stream, Throughput},
 };
 
 use super::Wire;
@@ -43,6 +47,8 @@ const OUTCOME: &str = r#"{"format": 1, "verdict": "agreed", "version": "9", "job
   "findings": [{"code": "link-slow", "severity": "warning", "nodes": ["n1"], "more_nodes": 1,
     "message": "m", "evidence": ["e"], "remedy": "r"}],
   "alternative": {"exclude": ["n1"], "more_nodes": 1, "transport": "efa", "rails": 4, "rail_gbps": 100},
+  "bandwidth": [{"node": "n1", "network": "rail 0", "device": "d", "port": 1, "send_gbps": 0,
+    "receive_gbps": 2.5, "link_gbps": 400, "slow": true, "unmeasured": "u"}],
   "transport": "roce", "rail_gbps": 400, "control_gbps": 25, "evidence": "probed", "coverage": "all-pairs",
   "digest": "d", "libraries": {"nccl": {"transport": "tcp", "rails": 0}},
   "head": {"node": "n1", "address": "10.0.0.1"}, "launcher_env": {"A": "b"},
@@ -124,9 +130,18 @@ fn every_order_and_reply_survives_the_wire() {
         traffic_class: 106,
         service_level: 3,
     };
-    let ticket = Ticket::Rdma { queue_pair: 6, sequence: 7 };
+    let ticket = Ticket::Rdma {
+        queue_pair: 6,
+        sequence: 7,
+        buffer: Some(RemoteBuffer { address: u64::MAX, key: 8 }),
+    };
+    let load = Load::Stream(Stream { millis: 9, enough: Some(Rate { mbps: 10 }) });
+    let transfers = vec![
+        Transfer { probe: 1, load, sends: true },
+        Transfer { probe: 1, load: Load::Sample, sends: false },
+    ];
     for order in [
-        Order::Prepare { nonce: u128::MAX - 1, ends: vec![(1, Endpoint::Tcp(tcp))] },
+        Order::Prepare { nonce: u128::MAX - 1, ends: vec![(1, Endpoint::Tcp(tcp))], transfers },
         Order::Connect { peers: vec![(2, Endpoint::Rdma(rdma), ticket)] },
         Order::Run { deadline: Duration::from_millis(8), limit: Duration::from_millis(9) },
     ] {
@@ -140,10 +155,15 @@ fn every_order_and_reply_survives_the_wire() {
         Observation::Failed("f".into()),
         Observation::NotRun("n".into()),
     ];
+    let (rate, peak) = (Rate { mbps: 1 }, Rate { mbps: 2 });
+    let throughput = Throughput { rate, peak, is_network_bound: true, packets: 4, lost: 3 };
     for reply in [
         Reply::Prepared(vec![(0, Ok(Ticket::Tcp { port: 9 })), (1, Err("no".into()))]),
         Reply::Connected,
-        Reply::Ran((0..).zip(seen).collect()),
+        Reply::Ran(
+            (0..).zip(seen).collect(),
+            vec![(1, Measurement::Made(throughput)), (2, Measurement::NotMade("n".into()))],
+        ),
     ] {
         survives::<pb::Answer, _>(Answer { id: 1, result: Answered::Probed(reply) });
     }

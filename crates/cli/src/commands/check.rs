@@ -10,16 +10,18 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use railcheck_api::protocol::{CHECK_TIMEOUT, Check, JOIN_TIMEOUT, new_nonce};
+use railcheck_agent::Event;
+use railcheck_api::protocol::{Check, JOIN_TIMEOUT, check_timeout, new_nonce};
 use railcheck_launcher::Surroundings;
 use railcheck_model::{
-    Code, Inventory, Outcome, Plan, StandingFault, Text, hostlist, validate_node_name, variables,
+    Code, Inventory, Outcome, Plan, ProbeMode, StandingFault, Text, hostlist, validate_node_name, variables,
 };
 
 use crate::{
     assignments::{self, Syntax},
     connection::{ConnectionArgs, TokenArgs},
     exit::{Exit, Failure},
+    job::progress::Progress,
     output::{self, VerdictArgs},
     pick::Pool,
     policy::LivePolicyArgs,
@@ -36,7 +38,7 @@ pub(crate) struct Args {
     /// Store the verdict under this job id
     #[arg(long, value_name = "ID", value_parser = values::job_id)]
     job: Option<Text>,
-    /// How long to wait for the verdict [default: 10s, or 5m over ssh]
+    /// How long to wait for the verdict [default: 10s, 2m with --probe bandwidth, or 5m over ssh]
     #[arg(long, value_name = "TIME", value_parser = values::timeout)]
     timeout: Option<Duration>,
     #[command(flatten)]
@@ -84,12 +86,13 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
         let cause = anyhow!("--export and a COMMAND need --ssh; for agents, see `show --export`");
         return Err(Failure::bad_input(cause));
     }
+    let policy = args.policy.choices.policy()?;
     let check = Check {
         nodes: host_list(&args.nodes).map_err(Failure::bad_input)?,
-        policy: args.policy.choices.policy()?,
         job: args.job.clone(),
         nonce: Some(new_nonce()?),
-        timeout: args.timeout.unwrap_or(CHECK_TIMEOUT),
+        timeout: args.timeout.unwrap_or(check_timeout(&policy)),
+        policy,
         probe_timeout: args.policy.probe_timeout,
     };
     let client = args.connection.user_client(&args.token)?;
@@ -104,7 +107,16 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
         return pick_among_agents(&args, count, &check);
     }
     let result = runtime::block_on(async {
-        client.check(&check).await.map_err(|error| Failure::of_call("the coordinator", error))
+        let answer = if check.policy.probe == ProbeMode::Bandwidth {
+            let progress = Progress::new();
+            progress.wait_for("the nodes to be free and probed");
+            progress
+                .during(client.watch_check(&check, |now| progress.tell(Event::Measuring(now))))
+                .await
+        } else {
+            client.check(&check).await
+        };
+        answer.map_err(|error| Failure::of_call("the coordinator", error))
     });
     print(&args, result, inventories)
 }

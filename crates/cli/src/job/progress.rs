@@ -7,6 +7,7 @@ use std::{
 };
 
 use railcheck_agent::Event;
+use railcheck_model::speed::Measuring;
 use tokio::time::{Instant, sleep};
 
 use crate::output;
@@ -16,6 +17,7 @@ const TICK: Duration = Duration::from_millis(500);
 const QUIET_OF_THE_REPORTER: Duration = Duration::from_secs(2);
 const QUIET_OF_THE_OTHERS: Duration = Duration::from_secs(4);
 const QUIET_AFTER_A_LINE: Duration = Duration::from_secs(30);
+const BAR_WIDTH: usize = 24;
 const CLEAR_LINE: &str = "\r\x1b[K";
 /// Keeps a long line from wrapping, which would leave its start behind.
 const WRAP: [&str; 2] = ["\x1b[?7l", "\x1b[?7h"];
@@ -42,6 +44,7 @@ struct State {
 enum Detail {
     Peers { text: String, reports: bool },
     Verdict,
+    Measuring(Measuring),
     Trouble(String),
 }
 
@@ -89,7 +92,11 @@ impl Progress {
                 output::note(&format!("{note}; waiting in case the job is run again"));
                 Detail::Verdict
             }
+            Event::Asked if matches!(self.state.borrow().detail, Some(Detail::Measuring(_))) => {
+                return;
+            }
             Event::Accepted { .. } | Event::Asked => Detail::Verdict,
+            Event::Measuring(measuring) => Detail::Measuring(measuring),
             Event::Progress(round) => {
                 let present = &mut self.state.borrow_mut().present;
                 if round.present > present.map_or(1, |(before, _)| before) {
@@ -133,6 +140,7 @@ impl Progress {
             Some(Detail::Peers { text, reports: true }) => (text.clone(), QUIET_OF_THE_REPORTER),
             Some(Detail::Peers { text, .. }) => (text.clone(), QUIET_OF_THE_OTHERS),
             Some(Detail::Verdict) => (format!("the verdict of {step}"), QUIET_OF_THE_OTHERS),
+            Some(Detail::Measuring(measuring)) => (bar(*measuring), Duration::ZERO),
             Some(Detail::Trouble(cause)) => (format!("{step} ({cause})"), QUIET_OF_THE_OTHERS),
             None => (step.clone(), QUIET_OF_THE_OTHERS),
         };
@@ -165,4 +173,9 @@ impl Progress {
             let _ = write!(io::stderr(), "{CLEAR_LINE}");
         }
     }
+}
+
+fn bar(Measuring { done, rounds }: Measuring) -> String {
+    let filled = "#".repeat(BAR_WIDTH * done.min(rounds) as usize / rounds.max(1) as usize);
+    format!("the bandwidth test [{filled:-<BAR_WIDTH$}] {done} of {rounds} rounds")
 }

@@ -146,6 +146,7 @@ impl Round {
                 biased;
                 round = self.coordinator.round() => Ok(round),
                 Some(event) = self.events.recv() => Err(event),
+                never = self.coordinator.follow(|now| progress.tell(railcheck_agent::Event::Measuring(now))) => match never {},
             }
         };
         let mut round = match progress.during(timeout(request.timeout, waiting)).await {

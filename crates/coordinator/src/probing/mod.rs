@@ -6,7 +6,8 @@ use futures_util::future::join_all;
 use railcheck_api::protocol::{Answered, Ask, Request, new_nonce};
 use railcheck_model::{
     Text,
-    probe::{Observation, Order, Probe, ProbeId, ProbeResult, Reply, Ticket},
+    probe::{Observation, Order, Probe, ProbeId, ProbeResult, Reply, Ticket, Transfer},
+    speed::{Load, Measurement},
 };
 use tokio::time::Instant;
 
@@ -42,6 +43,7 @@ struct Path {
     nodes: [Option<usize>; 2],
     tickets: [Option<Ticket>; 2],
     seen: [Option<Observation>; 2],
+    measured: [Option<Measurement>; 2],
     /// Why the probe says nothing, in either direction.
     spoilt: Option<Text>,
 }
@@ -73,7 +75,17 @@ impl<'a> Session<'a> {
             let end = |&(id, side): &(ProbeId, usize)| {
                 (id, paths[id as usize].probe.ends[side].endpoint.clone())
             };
-            Order::Prepare { nonce, ends: share.iter().map(end).collect() }
+            let transfers = share.iter().flat_map(|&(probe, side)| {
+                let loads = paths[probe as usize].probe.loads.into_iter().enumerate();
+                loads.filter_map(move |(sender, load)| {
+                    Some(Transfer { probe, load: load?, sends: sender == side })
+                })
+            });
+            Order::Prepare {
+                nonce,
+                ends: share.iter().map(end).collect(),
+                transfers: transfers.collect(),
+            }
         })
         .await;
         self.step(&mut pass, self.probe_timeout, |paths, share| {
@@ -88,7 +100,9 @@ impl<'a> Session<'a> {
         let slowest = round_trips.iter().flatten().max().copied().unwrap_or_default();
         let probe_timeout = self.probe_timeout;
         let deadline_after = |round_trip: Duration| probe_timeout.max(round_trip * ROUND_TRIPS);
-        let limit = self.time_to_run(slowest).min(deadline_after(slowest) * MOST_DEADLINES);
+        let limit = self
+            .time_to_run(slowest)
+            .min(deadline_after(slowest) * MOST_DEADLINES + pass.longest_stream());
         self.step(&mut pass, limit, |paths, share| {
             let ends = share.iter().flat_map(|(id, _)| paths[*id as usize].nodes).flatten();
             let round_trip = ends.filter_map(|node| round_trips[node]).max().unwrap_or_default();
@@ -96,6 +110,23 @@ impl<'a> Session<'a> {
         })
         .await;
         pass.results("a node gave no result for it")
+    }
+
+    /// Makes rounds of streams, which end by `deadline`. A node that misses one is given up only for
+    /// these, since a verdict needs no measurement.
+    pub(crate) async fn measure(
+        &mut self,
+        rounds: Vec<Vec<Probe>>,
+        deadline: Instant,
+        mut finished: impl FnMut(Vec<ProbeResult>),
+    ) {
+        let peers = Vec::from_iter(self.nodes.iter().map(|node| node.peer.clone()));
+        let whole = std::mem::replace(&mut self.deadline, deadline);
+        for round in rounds {
+            finished(self.pass(round).await);
+        }
+        self.deadline = whole;
+        self.nodes.iter_mut().zip(peers).for_each(|(node, peer)| node.peer = peer);
     }
 
     /// What is left of the round, less the time for the orders to go out and the replies to come.
@@ -180,10 +211,12 @@ fn record(paths: &mut [Path], share: &[(ProbeId, usize)], name: &str, reply: Rep
             }
         }
         Reply::Connected => {}
-        Reply::Ran(seen) => {
+        Reply::Ran(seen, measured) => {
+            let mut measured: HashMap<_, _> = measured.into_iter().collect();
             let mut seen: HashMap<_, _> = seen.into_iter().collect();
             for &(id, side) in share {
                 paths[id as usize].seen[side] = seen.remove(&id);
+                paths[id as usize].measured[side] = measured.remove(&id);
             }
         }
     }
@@ -195,7 +228,14 @@ impl Pass {
             nodes.iter().map(|node| &node.inventory.node).zip(0..).collect();
         let path = |probe: Probe| {
             let nodes = probe.ends.each_ref().map(|end| places.get(&end.node).copied());
-            Path { probe, nodes, tickets: [None; 2], seen: [None, None], spoilt: None }
+            Path {
+                probe,
+                nodes,
+                tickets: [None; 2],
+                seen: [None, None],
+                measured: [None, None],
+                spoilt: None,
+            }
         };
         let paths: Vec<Path> = probes.into_iter().map(path).collect();
         let mut shares = vec![Vec::new(); nodes.len()];
@@ -209,6 +249,14 @@ impl Pass {
         Self { paths, shares, round_trips: vec![None; nodes.len()] }
     }
 
+    fn longest_stream(&self) -> Duration {
+        let limits = self.paths.iter().flat_map(|path| path.probe.loads).map(|load| match load {
+            Some(Load::Stream(stream)) => stream.limit(),
+            _ => Duration::ZERO,
+        });
+        limits.max().unwrap_or_default()
+    }
+
     fn results(self, why_unseen: &str) -> Vec<ProbeResult> {
         let result = |path: Path| {
             let seen = path.seen.map(|seen| match (&path.spoilt, seen) {
@@ -216,7 +264,7 @@ impl Pass {
                 (Some(why), _) => Observation::NotRun(why.clone()),
                 (None, None) => Observation::NotRun(why_unseen.into()),
             });
-            ProbeResult { probe: path.probe, seen }
+            ProbeResult { probe: path.probe, seen, measured: path.measured }
         };
         self.paths.into_iter().map(result).collect()
     }

@@ -29,10 +29,10 @@ fn node(name: &str, delay: fn(&Order) -> Duration) -> Node {
                 Order::Run { deadline, limit } => {
                     sleep(deadline.min(limit)).await;
                     let cut_short = Observation::NotRun("cut short".into());
-                    Reply::Ran(vec![(
-                        0,
-                        if deadline < limit { Observation::TimedOut } else { cut_short },
-                    )])
+                    Reply::Ran(
+                        vec![(0, if deadline < limit { Observation::TimedOut } else { cut_short })],
+                        Vec::new(),
+                    )
                 }
             };
             answering.answered(Answer { id: request.id, result: Answered::Probed(reply) });
@@ -52,7 +52,7 @@ async fn passes(count: usize, timeout: Duration, delay: fn(&Order) -> Duration) 
     let mut session = Session::new(&mut nodes, SECOND, start + crate::time_to_decide(timeout));
     let mut timed_out = 0;
     for _ in 0..count {
-        let results = session.pass(vec![Probe { ends: [end("a"), end("b")] }]).await;
+        let results = session.pass(vec![Probe::between([end("a"), end("b")])]).await;
         timed_out += usize::from(results[0].seen == [Observation::TimedOut, Observation::TimedOut]);
     }
     assert!(session.nodes.iter().all(|node| node.peer.is_some()), "a node was given up");

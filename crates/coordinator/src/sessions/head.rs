@@ -54,7 +54,7 @@ fn paths_to(address: IpAddr, nodes: &[Node], routes: &[Option<RouteToHead>]) -> 
     let target = endpoint(&nodes.first()?.inventory, address)?;
     let path = |(node, route): (&Node, &Option<RouteToHead>)| {
         let source = route.map(|route| route.source).filter(|source| *source != address)?;
-        Some(Probe { ends: [endpoint(&node.inventory, source)?, target.clone()] })
+        Some(Probe::between([endpoint(&node.inventory, source)?, target.clone()]))
     };
     nodes.iter().zip(routes).skip(1).map(path).collect()
 }

@@ -18,7 +18,7 @@ use railcheck_api::{
     protocol::{FromMember, Joining, Nonce, Progress, ToMember},
     server::Inbox,
 };
-use railcheck_model::Text;
+use railcheck_model::{Text, speed::Measuring};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::AbortHandle,
@@ -44,6 +44,8 @@ pub(crate) struct Sessions {
     next_timer: watch::Sender<Option<Instant>>,
     /// Whether any round has. An embedded coordinator has only one.
     pub(crate) has_closed: watch::Sender<bool>,
+    /// That of the latest round to be decided.
+    pub(crate) progress: watch::Sender<watch::Sender<Measuring>>,
 }
 
 struct State {
@@ -79,6 +81,7 @@ impl Sessions {
             running: running::Jobs::default(),
             next_timer,
             has_closed,
+            progress: watch::Sender::default(),
         });
         tokio::spawn(Self::run_timers(Arc::downgrade(&sessions), sessions.next_timer.subscribe()));
         sessions
@@ -221,7 +224,9 @@ impl Sessions {
     }
 
     async fn decide(self: Arc<Self>, decision: Decision, peers: HashMap<StreamId, Arc<Peer>>) {
-        let made = verdict::make(&decision, peers).await;
+        let progress = watch::Sender::default();
+        self.progress.send_replace(progress.clone());
+        let made = verdict::make(&decision, peers, &progress).await;
         let Decision { key, ticket, .. } = &decision;
         {
             let mut state = locked(&self.state);

@@ -1,6 +1,6 @@
 //! The verdict for the members of a round.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use itertools::Itertools;
@@ -8,8 +8,8 @@ use railcheck_api::{
     history::ProbeLog,
     protocol::{Answered, Ask},
 };
-use railcheck_model::{Outcome, Text, hostlist};
-use tokio::time::Instant;
+use railcheck_model::{Outcome, Text, hostlist, speed::Measuring};
+use tokio::{sync::watch, time::Instant};
 
 use super::head;
 use crate::{
@@ -27,6 +27,7 @@ const TIME_TO_REFRESH: Duration = Duration::from_secs(30);
 pub(super) async fn make(
     decision: &Decision,
     peers: HashMap<StreamId, Arc<Peer>>,
+    progress: &watch::Sender<Measuring>,
 ) -> Result<(Record, Inputs), EndCause> {
     let mut members = decision.members.iter().map(|member| &**member).collect_vec();
     let named = members.iter().find_map(|member| member.joining.route_to_head);
@@ -53,7 +54,14 @@ pub(super) async fn make(
     let (outcome, probes) = match check_members(decision, &members) {
         Some(refusal) => (refusal, None),
         None => match still_elsewhere(decision, &members, &peers).await {
-            silent if silent.is_empty() => plan(decision, &members, &distinct, &mut nodes).await?,
+            silent if silent.is_empty() => {
+                let reporter = peers.get(&members[0].stream);
+                tokio::select! {
+                    biased;
+                    planned = plan(decision, &members, &distinct, &mut nodes, progress) => planned?,
+                    never = pass_on(progress.subscribe(), reporter) => match never {},
+                }
+            }
             silent => {
                 let findings = vec![refusal::gone_silent(silent)];
                 (refuse(&members[0].joining.policy, nodes.len(), findings), None)
@@ -64,6 +72,13 @@ pub(super) async fn make(
         members.iter().map(|member| (member.joining.nonce, member.joining.inventory.node.clone()));
     let record = Record::new(decision.key.clone(), decision.round, outcome, nonces.collect());
     Ok((record, Inputs { inventories: decide::inventories(&nodes), probes }))
+}
+
+async fn pass_on(mut progress: watch::Receiver<Measuring>, to: Option<&Arc<Peer>>) -> Infallible {
+    while let (Ok(()), Some(peer)) = (progress.changed().await, to) {
+        peer.tell(*progress.borrow_and_update());
+    }
+    std::future::pending().await
 }
 
 fn check_members(decision: &Decision, members: &[&Member]) -> Option<Outcome> {
@@ -105,6 +120,7 @@ async fn plan(
     members: &[&Member],
     distinct: &[&Member],
     nodes: &mut [Node],
+    progress: &watch::Sender<Measuring>,
 ) -> Result<(Outcome, Option<Arc<ProbeLog>>), EndCause> {
     let joinings = members.iter().map(|member| &*member.joining).collect_vec();
     let policy = &joinings[0].policy.for_job_of(nodes.len());
@@ -127,7 +143,8 @@ async fn plan(
     }
     let probe_timeout =
         joinings.iter().map(|joining| joining.probe_timeout).max().unwrap_or_default();
-    let decided = decide::decide(nodes, Question { policy, probe_timeout, deadline }).await;
+    let decided =
+        decide::decide(nodes, Question { policy, probe_timeout, deadline }, progress).await;
     let (mut outcome, probes) = decided.map_err(|_| EndCause::PlannerFailed)?;
     if let Some(planned) = outcome.plan.as_mut().and_then(|plan| plan.head.as_mut()) {
         let routes = distinct.iter().map(|member| member.joining.route_to_head).collect_vec();

@@ -25,5 +25,6 @@ pub(crate) fn decide(draft: &Draft<'_>, proof: &ProbeEvidence) -> Decision {
         causes,
         alternative,
         plan,
+        bandwidth: Vec::new(),
     }
 }

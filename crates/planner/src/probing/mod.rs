@@ -9,6 +9,7 @@ mod proof;
 mod record;
 mod schedule;
 mod session;
+mod speed;
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,7 @@ use railcheck_model::{
     probe::{Probe, ProbeResult},
 };
 
-use self::session::ProbeSession;
+use self::{session::ProbeSession, speed::Speed};
 use crate::{draft::Draft, outcome, survey::Probed};
 
 /// A fault takes three passes to settle, and each fall-back that fails too takes up to three more.
@@ -30,6 +31,8 @@ const MOST_DRAFTS: usize = 64;
 pub enum Step {
     /// Test these paths, and ask again with the results as one more pass.
     Probe(Vec<Probe>),
+    /// The same, with each of these rounds as a pass of its own. The plan is settled by now.
+    Measure(Vec<Vec<Probe>>),
     Decided(Box<Decision>),
 }
 
@@ -38,12 +41,20 @@ pub(crate) fn next_step(
     policy: &Policy,
     passes: &[Vec<ProbeResult>],
 ) -> Step {
-    replay(nodes, policy, passes, |draft, session| {
+    let (streams, passes) = streams_apart(passes);
+    replay(nodes, policy, &passes, |draft, session| {
         let probes = if passes.len() < MOST_PASSES { session.next_probes() } else { Vec::new() };
         if !probes.is_empty() {
             return Step::Probe(probes);
         }
-        Step::Decided(Box::new(outcome::decide(draft, &proof::proof(session, &draft.survey))))
+        streams.iter().for_each(|round| session.record.absorb_loads(round));
+        let (causes, bandwidth) = match speed::speed(session, &draft.survey, streams.len()) {
+            Speed::Unknown(rounds) => return Step::Measure(rounds),
+            Speed::Known(causes, bandwidth) => (causes, bandwidth),
+        };
+        let mut proof = proof::proof(session, &draft.survey);
+        proof.causes.extend(causes);
+        Step::Decided(Box::new(Decision { bandwidth, ..outcome::decide(draft, &proof) }))
     })
 }
 
@@ -53,19 +64,24 @@ pub(crate) fn shares_alone(
     policy: &Policy,
     passes: &[Vec<ProbeResult>],
 ) -> BTreeMap<Library, LibraryShare> {
-    replay(nodes, policy, passes, |draft, _| {
+    replay(nodes, policy, &streams_apart(passes).1, |draft, _| {
         let sound =
             draft.baseline.libraries.iter().filter(|(_, alone)| alone.meeting.risk.is_none());
         sound.filter_map(|(&library, alone)| Some((library, alone.meeting.share()?))).collect()
     })
 }
 
+/// The rounds that measured speed, and the passes that tested reach.
+fn streams_apart(passes: &[Vec<ProbeResult>]) -> (Vec<&[ProbeResult]>, Vec<&[ProbeResult]>) {
+    passes.iter().map(Vec::as_slice).partition(|pass| speed::is_round_of_streams(pass))
+}
+
 /// Gives `finish` the draft that all the passes lead to.
 fn replay<T>(
     nodes: &[&Inventory],
     policy: &Policy,
-    passes: &[Vec<ProbeResult>],
-    finish: impl FnOnce(&Draft<'_>, &ProbeSession<'_>) -> T,
+    passes: &[&[ProbeResult]],
+    finish: impl FnOnce(&Draft<'_>, &mut ProbeSession<'_>) -> T,
 ) -> T {
     let mut session = ProbeSession::new(nodes, policy.probe);
     let mut results = passes.iter().take(MOST_PASSES);
@@ -86,6 +102,6 @@ fn replay<T>(
             probed = learnt;
             continue;
         }
-        return finish(&draft, &session);
+        return finish(&draft, &mut session);
     }
 }

@@ -1,6 +1,9 @@
 //! What has been seen on each path, over all passes.
 
-use railcheck_model::probe::{End, Observation, Probe, ProbeResult};
+use railcheck_model::{
+    probe::{End, Observation, Probe, ProbeResult},
+    speed::{Load, Measurement},
+};
 use rustc_hash::FxHashMap;
 
 /// Names an endpoint of a node within a [`Record`].
@@ -44,6 +47,8 @@ pub(super) struct Record {
     paths: Vec<Path>,
     /// For each end, its paths.
     touching: Vec<Vec<usize>>,
+    /// For each end, the loads that it was to send, with their receivers.
+    sent: Vec<Vec<(EndId, Load, Measurement)>>,
     pub(super) passes: usize,
 }
 
@@ -52,6 +57,7 @@ impl Record {
         *self.ids.entry(end).or_insert_with_key(|end| {
             self.ends.push(end.clone());
             self.touching.push(Vec::new());
+            self.sent.push(Vec::new());
             self.ends.len() - 1
         })
     }
@@ -61,7 +67,7 @@ impl Record {
     }
 
     pub(super) fn probe(&self, (a, b): (EndId, EndId)) -> Probe {
-        Probe { ends: [self.ends[a].clone(), self.ends[b].clone()] }
+        Probe::between([self.ends[a].clone(), self.ends[b].clone()])
     }
 
     pub(super) fn paths_of(&self, end: EndId) -> impl Iterator<Item = &Path> {
@@ -76,9 +82,35 @@ impl Record {
         self.touching[a].iter().copied().find(|&path| self.paths[path].ends.contains(&b))
     }
 
+    pub(super) fn sent_by(&self, end: EndId) -> &[(EndId, Load, Measurement)] {
+        &self.sent[end]
+    }
+
+    pub(super) fn absorb_loads(&mut self, results: &[ProbeResult]) {
+        for result in results {
+            for (side, load) in result.probe.loads.into_iter().enumerate() {
+                let id = |side: usize| self.ids.get(&result.probe.ends[side]).copied();
+                let Some((load, (from, to))) =
+                    load.and_then(|load| Some((load, id(side).zip(id(1 - side))?)))
+                else {
+                    continue;
+                };
+                let measured = result.measured[side].clone().unwrap_or_else(|| {
+                    Measurement::NotMade(match &result.seen[side] {
+                        Observation::NotRun(why) => why.clone(),
+                        seen if is_pass(seen) => "its railcheck is too old to measure".into(),
+                        _ => "its probe did not pass".into(),
+                    })
+                });
+                self.sent[from].push((to, load, measured));
+            }
+        }
+    }
+
     pub(super) fn absorb(&mut self, results: &[ProbeResult]) {
         let pass: Passes = 1 << self.passes;
         self.passes += 1;
+        self.absorb_loads(results);
         for result in results {
             let [Some(&a), Some(&b)] = result.probe.ends.each_ref().map(|end| self.ids.get(end))
             else {

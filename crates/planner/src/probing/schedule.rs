@@ -34,6 +34,11 @@ pub(super) fn pairs(size: usize, mode: ProbeMode) -> Vec<(usize, usize)> {
     (0..3).flat_map(ring).sorted_unstable().dedup().collect()
 }
 
+/// The senders and receivers whose paths are timed. All are among the [`pairs`].
+pub(super) fn ring(size: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..size).map(move |member| (member, (member + 1) % size)).filter(|(from, to)| from != to)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

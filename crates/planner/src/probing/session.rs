@@ -6,7 +6,9 @@ use itertools::Itertools;
 use railcheck_model::{
     Inventory, ProbeMode, hostlist,
     probe::{End, Endpoint, Probe, ProbeResult},
+    speed::{Load, Measurement},
 };
+use rustc_hash::FxHashSet;
 
 use super::{
     blame::{Assessment, assess},
@@ -28,6 +30,8 @@ pub(super) struct Tested {
     pub(super) is_rdma: bool,
     /// In the latest draft. `None` if that has no use for it.
     pub(super) role: Option<Role>,
+    /// Among the sets of the latest draft, where the rails are in the plan's order.
+    pub(super) place_in_draft: usize,
     /// The weightiest role that it has had.
     pub(super) best_role: Role,
     /// Inference had ruled it out, so its passing is news.
@@ -76,12 +80,12 @@ impl<'a> ProbeSession<'a> {
 
     /// Takes up the path sets of the latest draft.
     pub(super) fn follow(&mut self, sets: Vec<PathSet>) {
-        self.sets.iter_mut().for_each(|set| set.role = None);
-        sets.into_iter().for_each(|set| self.take_up(set));
+        self.sets.iter_mut().for_each(|set| (set.role, set.place_in_draft) = (None, usize::MAX));
+        sets.into_iter().enumerate().for_each(|(place, set)| self.take_up(set, place));
         self.take_up_other_gids();
     }
 
-    fn take_up(&mut self, PathSet { role, ends, rail }: PathSet) {
+    fn take_up(&mut self, PathSet { role, ends, rail }: PathSet, place_in_draft: usize) {
         let is_rdma = matches!(ends.first(), Some((_, Endpoint::Rdma(_))));
         let intern = |(node, endpoint): (usize, _)| {
             self.record.intern(End { node: self.nodes[node].node.clone(), endpoint })
@@ -93,6 +97,7 @@ impl<'a> ProbeSession<'a> {
         let rail = rail.filter(|_| passes == 0 || !self.sets.iter().any(shares_an_end));
         if let Some(set) = self.sets.iter_mut().find(|set| set.ends == ends) {
             set.role = Some(set.role.map_or(role, |own| own.min(role)));
+            set.place_in_draft = set.place_in_draft.min(place_in_draft);
             set.was_doubtful |= role == Role::Doubtful;
             set.rail = set.rail.or(rail);
             if role < set.best_role {
@@ -105,6 +110,7 @@ impl<'a> ProbeSession<'a> {
             ends,
             is_rdma,
             role: Some(role),
+            place_in_draft,
             best_role: role,
             was_doubtful: role == Role::Doubtful,
             rail,
@@ -135,7 +141,7 @@ impl<'a> ProbeSession<'a> {
                 rail: None,
             })
         });
-        spares.collect_vec().into_iter().for_each(|set| self.take_up(set));
+        spares.collect_vec().into_iter().for_each(|set| self.take_up(set, usize::MAX));
     }
 
     pub(super) fn absorb(&mut self, results: &[ProbeResult]) {
@@ -187,7 +193,30 @@ impl<'a> ProbeSession<'a> {
         }
         spare.retain(|_| !needed.is_empty());
         let pairs = needed.into_iter().chain(spare).map(|(a, b)| (a.min(b), a.max(b)));
-        pairs.sorted_unstable().dedup().map(|pair| self.record.probe(pair)).collect()
+        let pairs = pairs.sorted_unstable().dedup().collect_vec();
+        let unsampled = if pairs.is_empty() { FxHashSet::default() } else { self.unsampled() };
+        let probe = |(a, b)| {
+            let loads =
+                [(a, b), (b, a)].map(|pair| unsampled.contains(&pair).then_some(Load::Sample));
+            Probe { loads, ..self.record.probe((a, b)) }
+        };
+        pairs.into_iter().map(probe).collect()
+    }
+
+    /// Senders and receivers whose path is to be timed, if it is probed anyway.
+    fn unsampled(&self) -> FxHashSet<(EndId, EndId)> {
+        let sets =
+            self.sets.iter().filter(|set| set.role.is_some() && self.mode != ProbeMode::Bandwidth);
+        let rings = sets.flat_map(|set| {
+            schedule::ring(set.ends.len()).map(|(a, b)| (set.ends[a], set.ends[b]))
+        });
+        let is_timed = |&(from, to): &(EndId, EndId)| {
+            let mut sent = self.record.sent_by(from).iter();
+            sent.any(|(other, _, measured)| {
+                *other == to && matches!(measured, Measurement::Made(_))
+            })
+        };
+        rings.filter(|pair| !is_timed(pair)).collect()
     }
 
     /// A definite failure is believed the second time. A busy node looks like a timeout, so no

@@ -1,6 +1,7 @@
 //! The probe schedule and the blame logic, against simulated wiring with planted faults.
 #![allow(clippy::unwrap_used)]
 
+mod speed;
 mod world;
 
 use railcheck_model::{

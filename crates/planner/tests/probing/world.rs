@@ -4,13 +4,17 @@ use std::{collections::HashMap, ops::Range};
 
 use railcheck_model::{
     Code, Inventory, Outcome, Policy, Severity, parse_inventories,
-    probe::{End, Endpoint, Observation, ProbeResult},
+    probe::{End, Endpoint, Observation, Probe, ProbeResult},
+    speed::{Load, Measurement, Throughput},
 };
 use railcheck_planner::{Step, next_step};
 use serde_json::json;
 
 /// Decides what a sender sees, if anything other than the wiring does: `(pass, from, to, name)`.
 type Interference = Box<dyn Fn(usize, usize, usize, &str) -> Option<Observation>>;
+
+/// What a load comes to: `(from, to, name, load)`.
+type Speeds = Box<dyn Fn(usize, usize, &str, Load) -> Option<Throughput>>;
 
 pub(crate) struct World {
     pub(crate) nodes: Vec<Inventory>,
@@ -21,6 +25,7 @@ pub(crate) struct World {
     /// The only GID index whose traffic the RoCE switches carry, if they do not carry all.
     only_gid: Option<u16>,
     interference: Interference,
+    speeds: Speeds,
 }
 
 pub(crate) struct Run {
@@ -28,6 +33,8 @@ pub(crate) struct Run {
     pub(crate) passes: usize,
     /// The most ends that one node opened in one pass.
     pub(crate) busiest: usize,
+    /// The rounds of streams, which `passes` does not count.
+    pub(crate) rounds: Vec<Vec<Probe>>,
 }
 
 impl World {
@@ -60,6 +67,7 @@ impl World {
             is_flat: true,
             only_gid: None,
             interference: Box::new(|_, _, _, _| None),
+            speeds: Box::new(|_, _, _, _| None),
         }
     }
 
@@ -123,6 +131,23 @@ impl World {
         Self { interference: Box::new(with), ..self }
     }
 
+    pub(crate) fn carrying(
+        self,
+        speeds: impl Fn(usize, usize, &str, Load) -> Option<Throughput> + 'static,
+    ) -> Self {
+        Self { speeds: Box::new(speeds), ..self }
+    }
+
+    fn test(&self, pass: usize, probe: Probe) -> ProbeResult {
+        let [a, b] = &probe.ends;
+        assert_ne!(a.node, b.node);
+        let measured = [(a, b, probe.loads[0]), (b, a, probe.loads[1])].map(|(from, to, load)| {
+            let ((from, name), (to, _)) = (locate(from), locate(to));
+            (self.speeds)(from, to, name, load?).map(Measurement::Made)
+        });
+        ProbeResult { seen: [self.observe(pass, a, b), self.observe(pass, b, a)], measured, probe }
+    }
+
     fn switch<'a>(&'a self, node: usize, name: &'a str) -> &'a str {
         let is_port = name.starts_with("ib") || name.starts_with("roce");
         let usual = if self.is_flat && is_port { "fabric" } else { name };
@@ -143,26 +168,28 @@ impl World {
 
     pub(crate) fn run(&self) -> Run {
         let nodes: Vec<_> = self.nodes.iter().collect();
-        let (mut passes, mut busiest) = (Vec::new(), 0);
+        let (mut passes, mut busiest, mut rounds) = (Vec::new(), 0, Vec::new());
         loop {
             let probes = match next_step(&nodes, &self.policy, &passes) {
                 Step::Decided(decision) => {
                     let outcome = railcheck_report::outcome(*decision);
-                    return Run { outcome, passes: passes.len(), busiest };
+                    return Run { outcome, passes: passes.len() - rounds.len(), busiest, rounds };
                 }
                 Step::Probe(probes) => probes,
+                Step::Measure(more) => {
+                    let test = |probe: &Probe| self.test(0, probe.clone());
+                    passes.extend(more.iter().map(|round| round.iter().map(test).collect()));
+                    rounds.extend(more);
+                    assert!(rounds.len() < 200, "the measuring does not end");
+                    continue;
+                }
             };
             let pass = passes.len();
             assert!(pass < 8, "a ninth pass was asked for");
             let mut load = vec![0; nodes.len()];
             probes.iter().flat_map(|own| &own.ends).for_each(|own| load[locate(own).0] += 1);
             busiest = load.into_iter().fold(busiest, usize::max);
-            let test = |probe: railcheck_model::probe::Probe| {
-                let [a, b] = &probe.ends;
-                assert_ne!(a.node, b.node);
-                ProbeResult { seen: [self.observe(pass, a, b), self.observe(pass, b, a)], probe }
-            };
-            passes.push(probes.into_iter().map(test).collect());
+            passes.push(probes.into_iter().map(|probe| self.test(pass, probe)).collect());
         }
     }
 }

@@ -98,6 +98,7 @@ impl Scenario {
             let probes = match railcheck_planner::next_step(nodes, &self.policy, &passes) {
                 Step::Decided(decision) => return railcheck_report::outcome(*decision),
                 Step::Probe(probes) => probes.into_iter(),
+                Step::Measure(_) => panic!("no path was timed, so none can look slow"),
             };
             passes.push(probes.map(|probe| wiring::test(probe, |node| self.wired(node))).collect());
             assert!(passes.len() <= 8, "the probes do not end");

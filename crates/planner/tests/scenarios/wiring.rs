@@ -104,7 +104,7 @@ pub(crate) fn test<'a>(probe: Probe, node: impl Fn(&str) -> WiredNode<'a>) -> Pr
     };
     let connects = same("ends", probe.ends.iter().map(leads_to)).is_ok();
     let seen = if connects { Observation::Passed } else { Observation::TimedOut };
-    ProbeResult { probe, seen: [seen.clone(), seen] }
+    ProbeResult::untimed(probe, [seen.clone(), seen])
 }
 
 pub(crate) fn same<T: PartialEq + Debug>(

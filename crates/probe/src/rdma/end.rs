@@ -4,13 +4,21 @@ use std::{sync::Arc, time::Instant};
 
 use railcheck_model::{
     Link,
-    probe::{Observation, ProbeId, RdmaEndpoint, Ticket},
+    probe::{Observation, ProbeId, RdmaEndpoint, RemoteBuffer, Ticket},
+    speed::{Load, Measurement},
 };
 use railcheck_verbs::{Domain, Error, Path, QueuePair};
 use rustix::io::Errno;
 
-use super::exchange::{Exchange, GREETING, PAYLOAD};
-use crate::timer::{Expiry, Timer, cut_short};
+use super::{
+    exchange::{Exchange, GREETING, PAYLOAD},
+    load,
+};
+use crate::{
+    PEER_TAKES_NO_LOAD, measurement,
+    threads::Abandoned,
+    timer::{Expiry, Timer, cut_short},
+};
 
 const SEQUENCE_NUMBERS: u32 = 1 << 24;
 
@@ -18,6 +26,7 @@ pub(crate) struct Peer {
     pub(crate) end: RdmaEndpoint,
     pub(crate) queue_pair: u32,
     pub(crate) sequence: u32,
+    pub(crate) buffer: Option<RemoteBuffer>,
 }
 
 pub(super) struct End {
@@ -27,6 +36,7 @@ pub(super) struct End {
     sequence: u32,
     queue_pair: QueuePair,
     exchange: Exchange,
+    peers_buffer: Option<RemoteBuffer>,
     /// Why no exchange can take place, or go on.
     obstacle: Option<Observation>,
 }
@@ -37,6 +47,7 @@ impl End {
         nonce: u128,
         id: ProbeId,
         own: RdmaEndpoint,
+        is_loaded: bool,
     ) -> Result<Self, String> {
         let device = domain.device();
         let gid = device.gid(own.port, own.gid_index).map_err(|error| error.to_string())?;
@@ -46,18 +57,30 @@ impl End {
         let needs_global_header = own.link != Link::Infiniband
             || device.needs_global_header(own.port).map_err(|error| error.to_string())?;
         let exchange = Exchange::new(nonce, id);
-        let queue_pair = QueuePair::new(domain, own.port, own.pkey_index, exchange.messages())
-            .map_err(|error| error.to_string())?;
+        let queue_pair =
+            QueuePair::new(domain, own.port, own.pkey_index, exchange.messages(), is_loaded)
+                .map_err(|error| error.to_string())?;
         let sequence = fastrand::u32(..SEQUENCE_NUMBERS);
         let obstacle = Some(Observation::NotRun("no peer was named for this end".into()));
-        Ok(Self { id, own, needs_global_header, sequence, queue_pair, exchange, obstacle })
+        Ok(Self {
+            id,
+            own,
+            needs_global_header,
+            sequence,
+            queue_pair,
+            exchange,
+            peers_buffer: None,
+            obstacle,
+        })
     }
 
     pub(super) fn ticket(&self) -> Ticket {
-        Ticket::Rdma { queue_pair: self.queue_pair.number(), sequence: self.sequence }
+        let buffer = self.queue_pair.scratch().map(|(address, key)| RemoteBuffer { address, key });
+        Ticket::Rdma { queue_pair: self.queue_pair.number(), sequence: self.sequence, buffer }
     }
 
     pub(super) fn connect(&mut self, peer: &Peer) {
+        self.peers_buffer = peer.buffer;
         self.obstacle = match path(&self.own, self.needs_global_header, peer) {
             Some(path) => self.queue_pair.connect(&path).err().map(|error| failure(&error)),
             None => Some(Observation::NotRun("a LID or GID index is out of range".into())),
@@ -91,6 +114,20 @@ impl End {
             }
         }
         true
+    }
+
+    pub(super) fn send(
+        &mut self,
+        load: Load,
+        end_by: Instant,
+        abandoned: &Abandoned,
+    ) -> Measurement {
+        let target = self.peers_buffer.ok_or_else(|| PEER_TAKES_NO_LOAD.to_owned());
+        measurement(
+            target.and_then(|target| {
+                load::send(&mut self.queue_pair, target, load, end_by, abandoned)
+            }),
+        )
     }
 
     pub(super) fn observation(&self) -> Observation {
@@ -156,7 +193,7 @@ mod tests {
     }
 
     fn way(own: &RdmaEndpoint, gid: &str, lid: u32, needs_global_header: bool) -> Option<Path> {
-        let peer = Peer { end: port(gid, lid, 2048), queue_pair: 7, sequence: 9 };
+        let peer = Peer { end: port(gid, lid, 2048), queue_pair: 7, sequence: 9, buffer: None };
         path(own, needs_global_header, &peer)
     }
 

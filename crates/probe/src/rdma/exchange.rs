@@ -40,6 +40,7 @@ impl Exchange {
             }
             Completion::Received(GREETING, _) => self.fail(STRANGER),
             Completion::Received(..) => self.fail(DAMAGED),
+            Completion::Written => {}
             Completion::Unacknowledged => self.ended = Some(self.observation()),
             Completion::Failed(why) => self.fail(&why),
         }

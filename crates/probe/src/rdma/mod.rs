@@ -2,7 +2,7 @@
 
 mod end;
 mod exchange;
-mod threads;
+mod load;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,6 +15,7 @@ use std::{
 use railcheck_model::{
     Text,
     probe::{Observation, ProbeId, RdmaEndpoint},
+    speed::Load,
 };
 use railcheck_verbs::{DeviceList, Domain};
 use tokio::{
@@ -23,12 +24,12 @@ use tokio::{
 };
 
 use crate::{
-    Observations, Tickets,
+    Loads, Results, Tickets,
+    threads::{Abandoned, at_once, detached},
     timer::{Expiry, Timer, cut_short},
 };
 use end::End;
 pub(crate) use end::Peer;
-use threads::{Abandoned, at_once, detached};
 
 /// How long a driver may go without an answer.
 const DRIVER_DEADLINE: Duration = Duration::from_secs(10);
@@ -38,6 +39,8 @@ const RESOLVING_GRACE: Duration = Duration::from_millis(100);
 /// Completions are polled for, since a healthy path answers sooner than an interrupt is set up.
 const FIRST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(5);
+
+type Observations = HashMap<ProbeId, Observation>;
 
 #[derive(Default)]
 pub(crate) struct Pass {
@@ -57,6 +60,7 @@ impl Pass {
         &mut self,
         nonce: u128,
         ends: HashMap<ProbeId, RdmaEndpoint>,
+        loads: &Loads,
     ) -> Tickets {
         let mut tickets: Tickets = ends.keys().map(|id| (*id, Err(HUNG.into()))).collect();
         if ends.is_empty() && self.ids().next().is_none() {
@@ -64,9 +68,10 @@ impl Pass {
         }
         let earlier = mem::take(self);
         let (sender, mut opened) = unbounded_channel();
+        let loaded = loads.sent.keys().chain(loads.received.keys()).copied().collect();
         let opening = move || {
             drop(earlier);
-            open(nonce, ends, &sender);
+            open(nonce, ends, &loaded, &sender);
         };
         thread::Builder::new().spawn(opening).ok();
         // A driver that still opens ends is slow, not hung, so each end renews its time.
@@ -81,12 +86,38 @@ impl Pass {
         self.lend(DRIVER_DEADLINE, |pass, _| pass.connect_ends(peers)).await;
     }
 
-    pub(crate) async fn run(&mut self, timer: Timer, limit: Duration) -> Observations {
-        let hung = |id| (id, Observation::NotRun(HUNG.into()));
-        let mut seen: Observations = self.ids().map(hung).collect();
-        let test = move |pass: &mut Self, abandoned: &Abandoned| pass.test(timer, abandoned);
+    pub(crate) async fn run(
+        &mut self,
+        timer: Timer,
+        limit: Duration,
+        loads: &Loads,
+        end_by: Instant,
+    ) -> Results {
+        let hung = |id| (id, (Observation::NotRun(HUNG.into()), None));
+        let mut seen: Results = self.ids().map(hung).collect();
+        let loads = loads.sent.clone();
+        let test = move |pass: &mut Self, abandoned: &Abandoned| {
+            let seen = pass.test(timer, abandoned);
+            pass.send(seen, &loads, end_by, abandoned)
+        };
         seen.extend(self.lend(limit + DRIVER_DEADLINE, test).await.unwrap_or_default());
         seen
+    }
+
+    fn send(
+        &mut self,
+        seen: Observations,
+        loads: &HashMap<ProbeId, Load>,
+        end_by: Instant,
+        abandoned: &Abandoned,
+    ) -> Results {
+        let passed = self.ends.iter_mut().filter(|end| end.observation() == Observation::Passed);
+        let due = passed.filter_map(|end| Some((*loads.get(&end.id)?, end))).collect();
+        let measured = at_once(due, |(load, end): (Load, &mut End)| {
+            (end.id, end.send(load, end_by, abandoned))
+        });
+        let mut measured: HashMap<_, _> = measured.into_iter().collect();
+        seen.into_iter().map(|(id, seen)| (id, (seen, measured.remove(&id)))).collect()
     }
 
     fn ids(&self) -> impl Iterator<Item = ProbeId> {
@@ -178,6 +209,7 @@ impl Drop for Pass {
 fn open(
     nonce: u128,
     ends: HashMap<ProbeId, RdmaEndpoint>,
+    loaded: &HashSet<ProbeId>,
     opened: &UnboundedSender<(ProbeId, Result<End, Text>)>,
 ) {
     let list = DeviceList::new();
@@ -192,7 +224,9 @@ fn open(
     let domains: HashMap<Text, Result<Arc<Domain>, String>> = domains.into_iter().collect();
     at_once(ends.into_iter().collect(), |(id, own)| {
         let port = format!("{}:{}", own.device, own.port);
-        let end = domains[&own.device].clone().and_then(|domain| End::open(domain, nonce, id, own));
+        let end = domains[&own.device]
+            .clone()
+            .and_then(|domain| End::open(domain, nonce, id, own, loaded.contains(&id)));
         opened.send((id, end.map_err(|why| format!("cannot use {port}: {why}").into()))).ok();
     });
 }

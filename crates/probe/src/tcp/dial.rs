@@ -68,9 +68,15 @@ enum Progress {
         was_unanswered: bool,
     },
     Ended(Observation),
+    Passed(Observation, TcpStream),
 }
 
-pub(super) async fn test(target: Target, room: Arc<Semaphore>, mut timer: Timer) -> Observation {
+/// Also gives the connection on which it passed.
+pub(super) async fn test(
+    target: Target,
+    room: Arc<Semaphore>,
+    mut timer: Timer,
+) -> (Observation, Option<TcpStream>) {
     let (sender, mut progress) = mpsc::unbounded_channel();
     let mut starts = STARTS.map(|share| timer.deadline() * share / 100).into_iter().peekable();
     let mut attempts = JoinSet::new();
@@ -80,8 +86,8 @@ pub(super) async fn test(target: Target, room: Arc<Semaphore>, mut timer: Timer)
             let (room, sender) = (room.clone(), sender.clone());
             attempts.spawn(async move {
                 let _place = room.acquire().await;
-                let seen = attempt(target, &sender).await.unwrap_or_else(|error| failure(&error));
-                sender.send(Progress::Ended(seen)).ok();
+                let end = attempt(target, &sender).await;
+                sender.send(end.unwrap_or_else(|error| Progress::Ended(failure(&error)))).ok();
             });
         }
         tokio::select! {
@@ -90,13 +96,13 @@ pub(super) async fn test(target: Target, room: Arc<Semaphore>, mut timer: Timer)
                 if let Progress::Connected(dialled) | Progress::Echoed { dialled, .. } = step {
                     timer.answered(dialled.elapsed());
                 }
-                if let Some(seen) = tally.add(step, Instant::now()) {
-                    return seen;
+                if let Some(result) = tally.add(step, Instant::now()) {
+                    return result;
                 }
             }
             () = sleep(TICK) => match timer.read(Instant::now(), tally.unanswered > 0) {
-                Some(Expiry::Due) => return tally.at_deadline(),
-                Some(Expiry::CutShort) => return cut_short(),
+                Some(Expiry::Due) => return (tally.at_deadline(), None),
+                Some(Expiry::CutShort) => return (cut_short(), None),
                 None => {}
             },
         }
@@ -106,7 +112,7 @@ pub(super) async fn test(target: Target, room: Arc<Semaphore>, mut timer: Timer)
 async fn attempt(
     target: Target,
     progress: &mpsc::UnboundedSender<Progress>,
-) -> io::Result<Observation> {
+) -> io::Result<Progress> {
     let dialled = Instant::now();
     progress.send(Progress::Dialled).ok();
     // Unbound, as in the libraries, so that the routing table picks the way out.
@@ -123,7 +129,7 @@ async fn attempt(
     let detour = wire::hear_echo(&mut stream, target.identity, target.id).await?;
     progress.send(Progress::Echoed { dialled, was_unanswered }).ok();
     wire::deliver(&mut stream, target.identity.nonce, target.payload_bytes).await?;
-    Ok(detour.map_or(Observation::Passed, Observation::Detoured))
+    Ok(Progress::Passed(detour.map_or(Observation::Passed, Observation::Detoured), stream))
 }
 
 /// Tells a peer that is not running from a firewall that lets only the handshake through.
@@ -166,7 +172,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, step: Progress, now: Instant) -> Option<Observation> {
+    fn add(&mut self, step: Progress, now: Instant) -> Option<(Observation, Option<TcpStream>)> {
         match step {
             Progress::Dialled => self.open += 1,
             Progress::Connected(_) => {}
@@ -182,7 +188,8 @@ impl Tally {
                 self.open -= 1;
                 self.local_error = Some(local_error);
             }
-            Progress::Ended(seen) => return Some(seen),
+            Progress::Ended(seen) => return Some((seen, None)),
+            Progress::Passed(seen, stream) => return Some((seen, Some(stream))),
         }
         None
     }

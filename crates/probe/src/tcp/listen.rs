@@ -1,8 +1,11 @@
 //! The answering side.
 
-use std::{collections::HashSet, io, os::fd::AsFd, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, os::fd::AsFd, sync::Arc, time::Duration};
 
-use railcheck_model::probe::{ProbeId, TcpEndpoint};
+use railcheck_model::{
+    probe::{ProbeId, TcpEndpoint},
+    speed::Load,
+};
 use rustix::net::netdevice;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
@@ -11,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Identity, interface_index, socket_address, wire};
+use super::{Identity, interface_index, load, socket_address, wire};
 use crate::LONGEST_PASS;
 
 const BACKLOG: u32 = 4096;
@@ -21,7 +24,8 @@ const BREATHER: Duration = Duration::from_millis(10);
 pub(super) struct Listener {
     socket: TcpListener,
     identity: Identity,
-    ids: HashSet<ProbeId>,
+    /// Each with the load that its caller will send.
+    ids: HashMap<ProbeId, Option<Load>>,
     interface: u32,
     ipv6: bool,
 }
@@ -31,14 +35,18 @@ impl Listener {
     pub(super) fn open(
         end: &TcpEndpoint,
         identity: Identity,
-        ids: &[ProbeId],
+        ids: HashMap<ProbeId, Option<Load>>,
     ) -> io::Result<(Self, u16)> {
         let ipv6 = end.address.is_ipv6();
         let socket = if ipv6 { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+        if ids.values().any(|load| *load == Some(Load::Sample)) {
+            // The kernel can then take all of it while this process is not running.
+            socket.set_recv_buffer_size(2 * load::SAMPLE_BYTES as u32)?;
+        }
         socket.bind(socket_address(end.address, 0, &end.interface)?)?;
         let socket = socket.listen(BACKLOG)?;
         let port = socket.local_addr()?.port();
-        let (ids, interface) = (ids.iter().copied().collect(), interface_index(&end.interface)?);
+        let interface = interface_index(&end.interface)?;
         Ok((Self { socket, identity, ids, interface, ipv6 }, port))
     }
 

@@ -2,6 +2,7 @@
 
 mod dial;
 mod listen;
+mod load;
 mod wire;
 
 use std::{
@@ -10,13 +11,14 @@ use std::{
     io, mem,
     net::{IpAddr, SocketAddr, SocketAddrV6},
     sync::Arc,
+    time::Instant,
 };
 
 use railcheck_model::probe::{ProbeId, TcpEndpoint, Ticket};
 use rustix::net::{AddressFamily, SocketType, netdevice};
-use tokio::{sync::Semaphore, task::JoinSet};
+use tokio::{sync::Semaphore, task::JoinSet, time::timeout_at};
 
-use crate::{Observations, Tickets, timer::Timer};
+use crate::{Loads, NO_TIME_FOR_LOAD, Results, Tickets, measurement, timer::Timer};
 
 /// Dialled and accepted together, these stay under the usual limit of 1,024 open files.
 const MOST_DIALLED: usize = 384;
@@ -44,6 +46,7 @@ impl Pass {
         &mut self,
         nonce: u128,
         ends: HashMap<ProbeId, TcpEndpoint>,
+        loads: &Loads,
     ) -> Tickets {
         self.listeners.shutdown().await;
         // From the kernel's randomness. fastrand's seed is the time, which two nodes can share.
@@ -55,7 +58,8 @@ impl Pass {
         let room = Arc::new(Semaphore::new(MOST_ACCEPTED));
         let mut tickets = Tickets::new();
         for (end, ids) in shared {
-            let ticket = match listen::Listener::open(&end, self.identity, &ids) {
+            let due = ids.iter().map(|id| (*id, loads.received.get(id).copied())).collect();
+            let ticket = match listen::Listener::open(&end, self.identity, due) {
                 Ok((listener, port)) => {
                     self.listeners.spawn(listener.serve(room.clone()));
                     self.ends.extend(ids.iter().map(|id| (*id, end.clone())));
@@ -77,15 +81,19 @@ impl Pass {
         }
     }
 
-    pub(crate) async fn run(&mut self, timer: Timer) -> Observations {
+    pub(crate) async fn run(&mut self, timer: Timer, loads: &Loads, end_by: Instant) -> Results {
         let room = Arc::new(Semaphore::new(MOST_DIALLED));
         let tests = mem::take(&mut self.targets).into_iter().map(|(id, target)| {
-            let room = room.clone();
+            let (room, load) = (room.clone(), loads.sent.get(&id).copied());
             async move {
-                match target {
-                    Ok(target) => (id, dial::test(target, room, timer).await),
-                    Err(error) => (id, dial::not_run(&error)),
-                }
+                let (seen, stream) = match target {
+                    Ok(target) => dial::test(target, room, timer).await,
+                    Err(error) => (dial::not_run(&error), None),
+                };
+                let Some((stream, load)) = stream.zip(load) else { return (id, (seen, None)) };
+                let sent = timeout_at(end_by.into(), load::send(stream, load, end_by)).await;
+                let sent = sent.unwrap_or_else(|_| Err(io::Error::other(NO_TIME_FOR_LOAD)));
+                (id, (seen, Some(measurement(sent))))
             }
         });
         tests.collect::<JoinSet<_>>().join_all().await.into_iter().collect()

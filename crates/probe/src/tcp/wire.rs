@@ -2,17 +2,17 @@
 //!
 //! The caller greets, and says who it is and how much it will send. The answerer greets back, and
 //! names the interface on which the call came if that was the wrong one. Only then does the
-//! payload flow, and the answerer says whether it came intact.
+//! payload flow, and the answerer says whether it came intact, and whether it will take a load.
 
-use std::{collections::HashSet, io};
+use std::{collections::HashMap, io};
 
-use railcheck_model::{Text, probe::ProbeId};
+use railcheck_model::{Text, probe::ProbeId, speed::Load};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use super::Identity;
+use super::{Identity, load};
 use crate::message::{ANSWERER, CALLER, DAMAGED, GREETING_BYTES, STRANGER, greeting, payload};
 
 /// Two packets of IPoIB's connected mode, which has the largest MTU.
@@ -55,18 +55,19 @@ pub(super) async fn deliver(stream: &mut TcpStream, nonce: u128, bytes: u32) -> 
     }
 }
 
-/// Says nothing to anyone but the other end of one of `ids`.
+/// Says nothing to anyone but the other end of one of `ids`. Each has the load that is due.
 pub(super) async fn answer(
     stream: &mut TcpStream,
     own: Identity,
-    ids: &HashSet<ProbeId>,
+    ids: &HashMap<ProbeId, Option<Load>>,
     detour: &str,
 ) -> io::Result<()> {
     let mut role = CALLER;
     stream.read_exact(&mut role).await?;
     let (nonce, id) = (stream.read_u128().await?, stream.read_u32().await?);
     let (token, payload_bytes) = (stream.read_u64().await?, stream.read_u32().await?);
-    let is_peer = role == CALLER && nonce == own.nonce && ids.contains(&id) && token != own.token;
+    let is_peer =
+        role == CALLER && nonce == own.nonce && ids.contains_key(&id) && token != own.token;
     if !is_peer || payload_bytes > LARGEST_PAYLOAD {
         return Ok(());
     }
@@ -77,5 +78,10 @@ pub(super) async fn answer(
 
     let mut received = vec![0; payload_bytes as usize];
     stream.read_exact(&mut received).await?;
-    stream.write_u8(if received == payload(nonce, received.len()) { INTACT } else { 0 }).await
+    let is_intact = received == payload(nonce, received.len());
+    if !is_intact || ids[&id].is_none() {
+        return stream.write_u8(if is_intact { INTACT } else { 0 }).await;
+    }
+    stream.write_all(&[INTACT, load::READY]).await?;
+    load::receive(stream).await
 }

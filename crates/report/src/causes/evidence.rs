@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 use railcheck_model::{
-    Cause, PartitionKey, PortFact, PortName, PortState, Seen, Setting, Text, hostlist,
+    Cause, Expected, PartitionKey, PortFact, PortName, PortState, Seen, Setting, Text, hostlist,
 };
 
 use super::Who;
-use crate::reasons::wording;
+use crate::{bandwidth::figure, reasons::wording};
 
 const MOST_LINES: usize = 6;
 
@@ -148,6 +148,20 @@ fn port_fact(ports: &str, fact: &PortFact) -> String {
         }
         PortFact::NotProbed(Some(why)) => format!("was not tested: {why}"),
         PortFact::NotProbed(None) => "came into the plan after the last pass".into(),
+        PortFact::Slow { sends, peer, rate, loss_percent, expected } => {
+            let verb = if *sends { "sends" } else { "receives" };
+            let peer = peer.as_ref().map(|node| format!(" to {node}")).unwrap_or_default();
+            let loss = loss_percent.map(|percent| format!(" and loses {percent}% of packets"));
+            let expected = match expected {
+                Some(Expected::OfOthers(rate)) => {
+                    format!(", where others reach {} Gb/s", figure(*rate))
+                }
+                Some(Expected::OfLink(rate)) => format!(", on a link of {rate}"),
+                None => String::new(),
+            };
+            format!("{verb} {} Gb/s{peer}{}{expected}", figure(*rate), loss.unwrap_or_default())
+        }
+        PortFact::Unmeasured(why) => return format!("{ports}: {why}"),
         PortFact::FailedOnce => "failed once, and that was not confirmed".into(),
     };
     format!("{ports} {rest}")

@@ -17,10 +17,10 @@ use crate::phrase::{self, count};
 
 /// The decision, in words.
 pub fn outcome(decision: Decision) -> Outcome {
-    let Decision { policy, nodes, causes, alternative, plan, reasons } = decision;
+    let Decision { policy, nodes, causes, alternative, plan, reasons, bandwidth } = decision;
     let findings = causes.iter().map(|(grade, cause)| finding(cause, grade, &policy, &nodes));
     let findings = findings.collect();
-    Outcome { alternative, reasons, ..Outcome::new(policy, nodes.len(), findings, plan) }
+    Outcome { alternative, reasons, bandwidth, ..Outcome::new(policy, nodes.len(), findings, plan) }
 }
 
 /// A finding's message and its remedy.
@@ -149,6 +149,8 @@ fn sentences(cause: &Cause, who: &Who, policy: &Policy) -> Sentences {
         }
 
         CauseKind::ProbeFailed { is_rdma, failure } => probes::failed(who, is_rdma, failure),
+        CauseKind::SlowPath { is_rdma, is_located } => probes::slow(who, is_rdma, is_located),
+        CauseKind::Unmeasured => probes::unmeasured(who),
         CauseKind::Unproven { .. } => probes::unproven(who),
         CauseKind::SampledInsteadOfFull { most } => probes::sampled(who, most),
     }

@@ -51,3 +51,25 @@ pub(super) fn sampled(who: &Who, most: usize) -> Sentences {
         "use --probe auto, or check the nodes in groups",
     )
 }
+
+pub(super) fn slow(who: &Who, is_rdma: bool, is_located: bool) -> Sentences {
+    let protocol = if is_rdma { "RDMA" } else { "TCP" };
+    match is_located {
+        true => say(
+            format!(
+                "{} a slow or lossy {protocol} link, also with partners that are fast",
+                who.has()
+            ),
+            "check that port's cable, error counters, PCIe slot and any rate limit, or leave the \
+             node out",
+        ),
+        false => say(
+            format!("{protocol} is slow or lossy between {who}, and no one port stands out"),
+            "check the ports at both ends and the switches between them, and for other traffic",
+        ),
+    }
+}
+
+pub(super) fn unmeasured(who: &Who) -> Sentences {
+    say(format!("bandwidth was not measured on {who}"), "mend what is named here, and run again")
+}

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod grid;
+mod heat;
 mod map;
 mod verdict;
 

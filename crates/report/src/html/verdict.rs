@@ -6,7 +6,7 @@ use itertools::Itertools;
 use maud::{Markup, html};
 use railcheck_model::{Finding, Inventory, Outcome, Plan, Severity, Transport};
 
-use super::{document, grid::Subject, map::map, table, text};
+use super::{document, grid::Subject, heat::heat_map, map::map, table, text};
 use crate::{phrase, settings};
 
 /// The verdict, its findings, and a map of the nodes whose inventories are given.
@@ -20,6 +20,7 @@ pub fn verdict(outcome: &Outcome, inventories: &[&Inventory]) -> String {
         @if let Some(alternative) = &outcome.alternative {
             p .alternative { b { "Alternative: " } (text(&phrase::alternative(alternative, outcome.node_count))) }
         }
+        @if !outcome.bandwidth.is_empty() { (heat_map(&outcome.bandwidth)) }
         @if !inventories.is_empty() {
             (map(subjects(outcome, inventories)))
         }

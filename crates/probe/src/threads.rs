@@ -1,4 +1,4 @@
-//! Verbs calls block, on firmware or on a neighbour's answer, so they get threads of their own.
+//! Threads for what blocks: verbs calls, on firmware or on a neighbour's answer, and loads.
 
 use std::{
     iter,
@@ -12,10 +12,10 @@ use tokio::{sync::oneshot, time::timeout};
 const MOST_THREADS: usize = 128;
 
 /// Tells a worker that nobody waits for it any longer.
-pub(super) type Abandoned<'a> = dyn Fn() -> bool + 'a;
+pub(crate) type Abandoned<'a> = dyn Fn() -> bool + Sync + 'a;
 
 /// Unlike tokio's blocking pool, which a runtime waits for, this cannot hold up an exit.
-pub(super) async fn detached<T: Send + 'static>(
+pub(crate) async fn detached<T: Send + 'static>(
     patience: Duration,
     work: impl FnOnce(&Abandoned) -> T + Send + 'static,
 ) -> Option<T> {
@@ -30,7 +30,7 @@ pub(super) async fn detached<T: Send + 'static>(
 
 /// Maps all items side by side, in no fixed order. The caller's thread works too, so this
 /// finishes even where no more threads can be had.
-pub(super) fn at_once<T: Send, U: Send>(items: Vec<T>, work: impl Fn(T) -> U + Sync) -> Vec<U> {
+pub(crate) fn at_once<T: Send, U: Send>(items: Vec<T>, work: impl Fn(T) -> U + Sync) -> Vec<U> {
     let threads = items.len().min(MOST_THREADS);
     let queue = Mutex::new(items);
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop();
