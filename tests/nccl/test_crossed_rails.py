@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from harness import downloads
+from harness import downloads, recipes
 from harness.process import expect_all, wait_until
 from harness.workloads import ROOT
 from nccl.rig.machine import Machine
@@ -105,6 +105,11 @@ def test_env_and_the_python_function_give_one_file_which_goes_when_long_unread(j
     agreed = expect_all(agree(number, host) for number, host in enumerate(job.hosts))
     assert none is None and [run.stdout.strip() for run in agreed] == ["None", path]
     assert job.hosts[1].sh(f"stat -c '%n %a' {FILES}") == f"{path} 644\n"
+    for_docker = expect_all(
+        host.start("railcheck", "env", "--format=docker", *job.flags(number))
+        for number, host in enumerate(job.hosts)
+    )
+    assert [f"--volume={path}:{path}:ro" in run.stdout for run in for_docker] == [False, True]
 
     for host in job.hosts:
         host.sh("touch -d '15 days ago' /dev/shm/railcheck-topology-old")
@@ -112,7 +117,10 @@ def test_env_and_the_python_function_give_one_file_which_goes_when_long_unread(j
     assert [host.sh(f"ls {FILES} 2>/dev/null || :") for host in job.hosts] == ["", f"{path}\n"]
 
 
-def test_a_launcher_gets_the_file_only_if_it_says_that_it_will_have_it_written(job_on):
+def test_a_launcher_gets_the_file_only_if_it_says_that_it_will_have_it_written(
+    cluster, job_on
+):
+    recipes.stand_in(cluster, "python", "exec $RANKS")
     job = job_on(pair(is_infiniband=True))
     site = ["--coordinator", f"{job.hosts[0].address}:29617", "--insecure"]
     job.hosts[0].start("railcheck", "coordinator", "--insecure", "--state-dir=state")
@@ -127,7 +135,8 @@ def test_a_launcher_gets_the_file_only_if_it_says_that_it_will_have_it_written(j
 
     assert wait_until(check, "the agents")["libraries"]["nccl"]["rails"] == 1
     nodes = check("--topology-files")["nodes"]
-    wrapper = ["railcheck", "topology", "--"]
+    (recipe,) = recipes.recipe("From your own launcher", "crossed-rails")
+    wrapper = ["bash", "-ec", f'export RANKS="$*"; {recipe}', "-"]
     planned, told = job.start(lambda host: wrapper, lambda host: nodes[host]["env"])
     assert planned.works and planned.rails == {0, 1}, told
 

@@ -70,6 +70,8 @@ impl LivePolicyArgs {
             deny,
             allow,
             probe,
+            // The other one is a `run`, which always writes its own.
+            topology_files: _,
         } = &self.choices;
         [
             each("transport", [transport]),

@@ -69,7 +69,7 @@ pub(crate) async fn decide(
     question: Question<'_>,
     progress: &watch::Sender<Measuring>,
 ) -> Result<(Outcome, Option<Arc<ProbeLog>>), JoinError> {
-    decide_after(ProbeLog::default(), nodes, question).await
+    decide_after(ProbeLog::default(), nodes, question, progress).await
 }
 
 /// As [`decide`], for nodes whose paths have been probed before.
@@ -77,6 +77,7 @@ pub(crate) async fn decide_after(
     earlier: ProbeLog,
     nodes: &mut [Node],
     question: Question<'_>,
+    progress: &watch::Sender<Measuring>,
 ) -> Result<(Outcome, Option<Arc<ProbeLog>>), JoinError> {
     let mut log = will_probe(nodes, question.policy).then_some(earlier);
     let head = nodes.first().map(|node| node.inventory.node.clone());

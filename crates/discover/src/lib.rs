@@ -24,8 +24,8 @@ use rustix::fs::{Access, access};
 pub use changes::Changes;
 pub use context::{hostname, raise_memlock};
 use gpus::Sight;
-use pci::{Position, Slot};
 pub use health::{add_cards, add_counters, boot_clock, links_alone};
+use pci::{Position, Slot};
 use reading::{Gaps, LONG_DEADLINE, Reading};
 
 const SYS: &str = "/sys";

@@ -14,7 +14,8 @@ use railcheck_agent::Event;
 use railcheck_api::protocol::{Check, JOIN_TIMEOUT, check_timeout, new_nonce};
 use railcheck_launcher::Surroundings;
 use railcheck_model::{
-    Code, Inventory, Outcome, Plan, ProbeMode, StandingFault, Text, hostlist, validate_node_name, variables,
+    Code, Inventory, Outcome, Plan, ProbeMode, StandingFault, Text, hostlist, validate_node_name,
+    variables,
 };
 
 use crate::{

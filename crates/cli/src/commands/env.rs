@@ -8,7 +8,7 @@ use crate::{
     assignments::{self, Syntax},
     exit::{Exit, Failure},
     job::{self, JobArgs, Role},
-    output,
+    output, topology_file,
 };
 
 #[derive(clap::Args)]
@@ -66,6 +66,9 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     if let Some(own) = own {
         let env = if format == Format::Docker { &with_inherited(own) } else { &own.env };
         output::print(&assignments::write(env, &own.unset, syntax))?;
+        if let (Format::Docker, Some(path)) = (format, own.env.get(topology_file::VARIABLE)) {
+            output::print(&format!("--volume={path}:{path}:ro\n"))?;
+        }
     }
     Ok(if role == Role::WarningProlog { Exit::Success } else { exit })
 }

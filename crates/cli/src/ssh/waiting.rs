@@ -70,6 +70,7 @@ impl Waiting {
             expected: self.total as u32,
             awaited: awaited.collect::<Vec<_>>().join(" and ").into(),
             reports: true,
+            peers_are_running: false,
         }));
     }
 }

@@ -103,6 +103,8 @@ impl Host {
             addresses: vec![parse(cidr)],
             arp: None,
             bridge: None,
+            pcie: None,
+            counters: None,
         });
         self.interface(name)
     }

@@ -9,7 +9,7 @@ use railcheck_api::{
     protocol::{Answered, Ask, Joining},
 };
 use railcheck_model::{Head, Outcome, probe::End};
-use tokio::{task::spawn_blocking, time::Instant};
+use tokio::{sync::watch, task::spawn_blocking, time::Instant};
 
 use super::{fit, is_head};
 use crate::{
@@ -171,7 +171,9 @@ async fn plan(
 
     let policy = &joining.policy.for_job_of(nodes.len());
     let question = || Question { policy, probe_timeout: joining.probe_timeout, deadline };
-    let (mut outcome, probes) = decide::decide_after(probed, &mut nodes, question()).await.ok()?;
+    let unwatched = watch::Sender::default();
+    let (mut outcome, probes) =
+        decide::decide_after(probed, &mut nodes, question(), &unwatched).await.ok()?;
     if let Some(plan) = &mut outcome.plan {
         plan.head.take_if(|_| !has_head && !joining.is_head);
         match (&mut plan.head, joining.route_to_head) {

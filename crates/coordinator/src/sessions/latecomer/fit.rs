@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use railcheck_model::{
-    Code, Deny, Evidence, Finding, Inventory, Library, LibraryShare, NodePlan, Outcome, Plan,
-    Purpose, Reasons, Severity, Text, Transport, VariableChange, Verdict,
+    Deny, Evidence, Finding, Inventory, Library, LibraryShare, NodePlan, Outcome, Plan, Purpose,
+    Reasons, Severity, Text, Transport, VariableChange, Verdict,
 };
 
 use crate::{Inputs, refusal};

@@ -102,8 +102,8 @@ const SWAPPED: &str = r#"<!-- Two cables are swapped. -->
 #[test]
 fn a_partial_file_moves_devices_beside_gpus_that_it_does_not_list() {
     let tree = two_rails();
-    assert_eq!(under_file(&tree, SWAPPED, &[]), "a 1 pix, b 0 pix");
-    assert_eq!(under_file(&tree, &SWAPPED.replace('\n', "\r\n"), &[]), "a 1 pix, b 0 pix");
+    assert_eq!(under_file(&tree, SWAPPED, &[]), "b 0 pix, a 1 pix");
+    assert_eq!(under_file(&tree, &SWAPPED.replace('\n', "\r\n"), &[]), "b 0 pix, a 1 pix");
     assert_eq!(under_file(&tree, "<system version=\"1\"/>", &[]), "a 0 pix, b 1 pix");
 }
 
