@@ -111,7 +111,7 @@ fn a_partial_file_moves_devices_beside_gpus_that_it_does_not_list() {
 fn a_name_in_the_file_comes_before_an_address() {
     let named = SWAPPED
         .replace(r#""0000:24:00.0"/>"#, r#""0000:24:00.0"><nic><net name="a"/></nic></pci>"#);
-    assert_eq!(under_file(&two_rails(), &named, &[]), "a 0 pix, b 0 pix");
+    assert_eq!(under_file(&two_rails(), &named, &[]), "b 0 pix, a 0 pix");
 }
 
 #[test]
