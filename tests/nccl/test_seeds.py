@@ -22,11 +22,13 @@ def fault_by_the_model(job):
 
 @pytest.mark.parametrize("version", downloads.NCCL_VERSIONS)
 @pytest.mark.parametrize("seed", range(FIRST, END))
-def test_nccl_does_what_the_model_and_the_plan_say(job_on, seed, version):
+def test_nccl_does_what_the_model_and_the_plan_say(job_on, record_property, seed, version):
     machines = seeds.job(seed)
     job = job_on(machines, version)
     alone = job.alone()
     planned, told = job.under_railcheck()
+    # For counting a long run, with --junitxml.
+    record_property("kind", f"works alone: {alone.works}, refused: {'refused' in told}")
 
     if "refused" in told:
         assert not alone.works, told
