@@ -17,6 +17,14 @@ def test_eval_of_env_keeps_a_refusals_exit_code(hosts):
     expect_all(on_each(hosts, script, job | {"RAILCHECK_TRANSPORT": "rdma"}), 3)
 
 
+def test_the_overview_shows_real_output(hosts):
+    agreed, refused = recipe("Reading a verdict", "overview")
+    for shown, code in [(agreed, 0), (refused, 3)]:
+        command, output = shown.removeprefix("$ ").split("\n", 1)
+        run = hosts[0].start("bash", "-c", f'cd "$0" && {command}', ROOT).expect(code)
+        assert run.output == output
+
+
 def test_the_sample_config_file_is_taken(hosts):
     (config,) = recipe("Variables and the config file", "commands")
     (hosts[0].folder / "config.toml").write_text(config)

@@ -95,6 +95,15 @@ def test_down_slow_and_crossed_ports_stand_out(railcheck, show, count, flags, co
     assert page.evaluate("document.documentElement.scrollHeight") < 2200
 
 
+def test_the_map_in_the_docs_shows_each_kind_of_fault(railcheck, show, tmp_path):
+    """To renew docs/rail-map.png, copy it from this test's folder."""
+    nodes = roce_nodes(6)
+    plant_faults(nodes[1], nodes[3], nodes[4])
+    page = show(plan(railcheck, nodes), width=680)
+    page.locator("#map").screenshot(path=tmp_path / "rail-map.png")
+    assert [len(marked(page, node["node"])) for node in nodes] == [0, 1, 0, 1, 2, 0]
+
+
 def test_a_page_fits_a_phone(railcheck, show):
     nodes = roce_nodes(64)
     plant_faults(*nodes[:3])
