@@ -6,6 +6,7 @@ import pytest
 
 from harness import downloads
 from harness.daemons import client_env, start_coordinator
+from harness.links import throttle_one
 from harness.process import expect_all, wait_until
 from harness.service import ask
 from harness.workloads import gloo_sum, torch_place
@@ -159,6 +160,20 @@ def test_a_pod_follows_a_plan_whose_cause_has_gone(cluster, hosts):
     pods[2].kill()
     hosts[2].run("nft", "flush ruleset")
     assert pod(hosts, 2).wait_for("took", timeout=SOON).stdout == "took spare0\n"
+
+
+@pytest.mark.parametrize("probe", ["auto", "bandwidth"])
+def test_a_latecomer_sends_no_stream_through_a_running_job(cluster, hosts, probe):
+    def received():
+        return int(hosts[2].sh("cat /sys/class/net/enp3s0/statistics/rx_bytes"))
+
+    flags = [f"--probe={probe}", "--deny=slow-path,probe-incomplete"]
+    start_pods(hosts, *flags)[1].kill()
+    # To the latecomer, a link that the job fills looks like this.
+    throttle_one(cluster, hosts, hosts[0], 100)
+    before = received()
+    started(hosts[1], pod(hosts, 1, *flags))
+    assert received() - before < 1_000_000
 
 
 def test_a_place_that_is_still_held_is_not_given_away(hosts):

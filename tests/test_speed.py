@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness.daemons import start_fleet
-from harness.links import lose_a_fifth, rates, slow_ports, throttle_one
+from harness.links import lose_a_fifth, rates, slow_ports, throttle, throttle_one
 from harness.process import expect_all
 from harness.slowness import slow_round
 from harness.verdicts import blamed, joining, start_round, verdict
@@ -22,6 +22,11 @@ def test_a_link_at_a_tenth_is_blamed_and_the_plan_stays(cluster, hosts):
     assert slow_ports(result) == [("n2", "ens5")]
     assert blamed(result) == blamed(healthy) | {"slow-path": ["n2"]}
     assert result["nodes"] == healthy["nodes"]
+
+
+def test_a_crawling_link_in_a_job_of_two_names_both(cluster, hosts):
+    throttle(cluster, hosts[1], 10)
+    assert blamed(verdict(start_round(hosts[:2])))["slow-path"] == ["n1", "n2"]
 
 
 def test_a_lossy_link_is_blamed_and_refuses_only_who_asks(hosts):
@@ -95,3 +100,13 @@ def test_bandwidth_over_ssh(cluster, ssh, hosts, login, words):
     login.run("railcheck", "check", "--ssh", "n[1-3]")
     throttle_one(cluster, hosts, hosts[1], 100)
     assert_measured(login.start("railcheck", *words).expect(0).output)
+
+
+@pytest.mark.parametrize("probe", ["auto", "bandwidth"])
+def test_packets_that_a_probe_itself_pushes_out_of_a_short_queue_are_no_loss(cluster, hosts, probe):
+    shaper = "root tbf rate 50mbit burst 16kb limit 32kb"
+    for host in hosts:
+        cluster.switch.sh(f"tc qdisc add dev {host.name}-{host.interface} {shaper}")
+    first, *_ = expect_all(start_round(hosts, f"--probe={probe}"), 0)
+    assert "(dropped 0," not in cluster.switch.sh("tc -s qdisc show dev n2-ens5")
+    assert slow_ports(json.loads(first.stdout)) == []

@@ -26,6 +26,13 @@ def faults(node, code, *flags):
     return [f"{fault['severity']} {fault['code']} {fault['port']}" for fault in found]
 
 
+def flap(cluster):
+    cluster.switch.sh("""
+        ip link set gpu1-eth0 down; ip link set gpu1-eth0 up
+        until ip link show gpu1-eth0 | grep -q 'state UP'; do sleep 0.05; done
+    """)
+
+
 def test_the_inventory_shows_counters_pcie_and_firmware(node, cards):
     cards.set_port(1, {"counters/symbol_error": "7", "counters/link_downed": "N/A (no PMA)"})
     cards.set(1, {"device/current_link_width": "8"})
@@ -73,9 +80,10 @@ def test_counters_are_judged_by_their_growth_through_a_reset_and_a_wrap(node, ca
     assert faults(node, 0) == []
 
 
-def test_the_counters_file_may_be_damaged_or_closed_but_is_never_someone_elses(node, cards):
-    node.run("railcheck", "health")
-    cards.set_port(0, {"counters/symbol_error": "500"})
+def test_the_counters_file_may_be_damaged_or_closed_but_is_never_someone_elses(cluster, node):
+    node.sh("umask 077; railcheck health")
+    for _ in range(3):
+        flap(cluster)
     binary = node.sh("cp $(command -v railcheck) /run/tmp/; echo /run/tmp/railcheck").strip()
     as_user = node.start("setpriv", "--reuid=65534", binary, "health").expect(3)
     assert "cannot keep the error counters" in as_user.stdout
@@ -91,7 +99,7 @@ def test_a_real_interface_that_flaps_makes_the_node_sick(cluster, node):
     assert faults(node, 0) == []
     for drop in range(3):
         assert faults(node, 0) == [], drop
-        cluster.switch.sh("ip link set gpu1-eth0 down; ip link set gpu1-eth0 up")
+        flap(cluster)
     assert faults(node, 3) == ["error link-flapping eth0"]
 
 

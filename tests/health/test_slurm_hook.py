@@ -36,7 +36,8 @@ class Site:
         for node in self.nodes:
             (node.folder / "checks").touch()
         settings = settings.replace("/usr/share/railcheck/slurm-health-check", str(program))
-        self.slurm = Slurm(self.login, self.nodes, more_settings=settings.replace("=300", "=1"))
+        # With a check in every second, slurmctld never gets to ping a node that was given back.
+        self.slurm = Slurm(self.login, self.nodes, more_settings=settings.replace("=300", "=3"))
 
     def drained(self):
         lines = self.login.run("sinfo", "-hN", "--states=drain", "--format=%N %E").splitlines()

@@ -205,5 +205,6 @@ def test_the_heat_map_shows_a_slow_port_and_a_lagging_rack(railcheck, show, coun
         panels = page.locator(".panels figure")
         assert [panel.locator("i").count() for panel in panels.all()] == [count] * 5
         assert page.get_attribute(".panels .heat4", "title").startswith(name)
-        assert panels.nth(4).locator(".heat1").count() == len(rack)
-        assert page.locator(".panels i:not(.heat0)").count() == len(rack) + 1
+        # The rack is not slow enough for its two neighbours to be tried with other partners.
+        assert panels.nth(4).locator(".heat1").count() == len(rack) + 2
+        assert page.locator(".panels i:not(.heat0)").count() == len(rack) + 3

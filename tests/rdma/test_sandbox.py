@@ -42,7 +42,7 @@ def test_the_sandboxed_agent_sees_its_devices_and_probes_them(lab, guests, railc
         machine.sh("systemctl start railcheck-agent")
         pid = machine.property("railcheck-agent", "MainPID")
         assert "unlimited" in machine.sh(f"grep 'locked memory' /proc/{pid}/limits")
-        strict = ["--min-rails=2", "--deny=warnings", "--timeout=100s"]
+        strict = ["--min-rails=2", "--deny=warnings", "--allow=slow-path", "--timeout=100s"]
         result = ask(switch, "check", "g[1-2]", "--job=j", config, *strict)
 
     assert (result["transport"], result["evidence"]) == ("roce", "probed")

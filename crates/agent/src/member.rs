@@ -101,7 +101,11 @@ pub async fn join(
             Err(client::Error::Unreachable(_)) if Instant::now() < deadline => continue,
             Err(error) => return Err(JoinError::Lost(error.to_string())),
         };
-        let waiting = wait(&mut conversation, first, source, |event| {
+        let responder = match joining.runs_under {
+            Some(_) => Responder::beside_a_running_job(source.clone()),
+            None => Responder::new(source.clone()),
+        };
+        let waiting = wait(&mut conversation, first, responder, |event| {
             if let Event::Accepted { round, .. } = event {
                 joining.round = Some(round);
             }
@@ -136,10 +140,9 @@ async fn keep_telling_why_not(client: &Client, mut tell: impl FnMut(Event)) -> I
 async fn wait(
     conversation: &mut Conversation<FromMember, ToMember>,
     first: ToMember,
-    source: &Arc<Source>,
+    mut responder: Responder,
     mut tell: impl FnMut(Event),
 ) -> Result<NodeVerdict, Fault> {
-    let mut responder = Responder::new(source.clone());
     let mut message = first;
     loop {
         match message {

@@ -30,7 +30,8 @@ pub(crate) struct Responder {
     source: Arc<Source>,
     sessions: HashMap<u64, Session>,
     tasks: JoinSet<()>,
-    allowance: Allowance,
+    /// `None` beside a running job, which a stream would slow.
+    allowance: Option<Allowance>,
     answers: mpsc::UnboundedSender<Answer>,
     answered: mpsc::UnboundedReceiver<Answer>,
 }
@@ -47,10 +48,14 @@ impl Responder {
             source,
             sessions: HashMap::new(),
             tasks: JoinSet::new(),
-            allowance: Allowance::new(),
+            allowance: Some(Allowance::new()),
             answers,
             answered,
         }
+    }
+
+    pub(crate) fn beside_a_running_job(source: Arc<Source>) -> Self {
+        Self { allowance: None, ..Self::new(source) }
     }
 
     /// Starts on a request. Its answer comes from [`Self::next_answer`].
@@ -125,24 +130,30 @@ async fn probe(
     mut orders: mpsc::Receiver<(u64, Order)>,
     answers: mpsc::UnboundedSender<Answer>,
     node: Text,
-    allowance: Allowance,
+    allowance: Option<Allowance>,
 ) {
     let (mut prober, mut turn) = (Prober::default(), None);
     while let Ok(Some((id, order))) = tokio::time::timeout(LONGEST_PAUSE, orders.recv()).await {
         let is_stream = |transfer: &Transfer| matches!(transfer.load, Load::Stream(_));
         let streams =
             matches!(&order, Order::Prepare { transfers, .. } if transfers.iter().any(is_stream));
-        if streams {
-            turn = turn.or_else(|| take_turn(&node));
-        }
-        let result = if streams && turn.is_none() {
-            Answered::Declined("another bandwidth test is running there".into())
-        } else if streams && allowance.is_spent() {
-            Answered::Declined("it has been measured too much of late; wait a few minutes".into())
+        let refusal = match &allowance {
+            _ if !streams => None,
+            None => Some("its job is running"),
+            Some(allowance) if allowance.is_spent() => {
+                Some("it has been measured too much of late; wait a few minutes")
+            }
+            Some(_) => {
+                turn = turn.or_else(|| take_turn(&node));
+                turn.is_none().then_some("another bandwidth test is running there")
+            }
+        };
+        let result = if let Some(why) = refusal {
+            Answered::Declined(why.into())
         } else {
             let start = Instant::now();
             let reply = prober.execute(order).await;
-            turn.iter().for_each(|_| allowance.spend(start));
+            allowance.iter().filter(|_| turn.is_some()).for_each(|own| own.spend(start));
             Answered::Probed(reply)
         };
         let _ = answers.send(Answer { id, result });
@@ -217,6 +228,9 @@ mod tests {
         assert!(declined(prepare_for(&mut job, 1, 1, stream()).await).contains("another"));
         assert!(matches!(prepare(&mut job, 1, 1).await, Answered::Probed(_)));
         agent.shut_down().await;
+        let mut keeper = Responder::beside_a_running_job(Source::live(node));
+        assert!(declined(prepare_for(&mut keeper, 1, 1, stream()).await).contains("is running"));
+        assert!(matches!(prepare(&mut keeper, 1, 1).await, Answered::Probed(_)));
         assert!(matches!(prepare_for(&mut job, 1, 1, stream()).await, Answered::Probed(_)));
     }
 

@@ -150,6 +150,8 @@ fn a_layout_that_would_be_misread_names_its_fault() {
     for (text, cause) in [
         ("# nothing", "declares nothing"),
         ("[gpu[1-4]]", "needs quotes"),
+        ("[gpu*]", "needs quotes"),
+        ("[a]\nports.mlx5_[0-7] = {}", "needs quotes"),
         ("[gpu1.example]", "needs quotes"),
         ("[a]\ninterfaces.eth0.7 = {}", "needs quotes"),
         ("peer-memory = true", "must come under a section's heading"),

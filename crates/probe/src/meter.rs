@@ -26,11 +26,11 @@ pub(crate) struct Reading {
     /// Handed to the kernel or card, and then acknowledged.
     pub(crate) queued: u64,
     pub(crate) bytes: u64,
-    /// These two are the kernel's, where it counts.
+    /// These are the kernel's, where it counts.
     pub(crate) waited_for_network: Duration,
     pub(crate) waited_for_peer: Duration,
-    pub(crate) packets: u32,
-    pub(crate) lost: u32,
+    /// What the path carried, if it has kept up with the sender.
+    pub(crate) unhindered: Option<Rate>,
 }
 
 pub(crate) struct Meter {
@@ -90,8 +90,7 @@ impl Meter {
             self.warm = now;
         }
         let is_network_bound = self.waited_for_network() >= stream.duration() / 2;
-        let is_enough = stream.enough.is_some_and(|enough| self.best_stretch > enough)
-            && now.lost <= now.packets / 100;
+        let is_enough = stream.enough.is_some_and(|enough| self.best_stretch > enough);
         let is_over = is_late || is_enough || is_network_bound && now.after >= stream.duration();
         is_over.then(|| self.of_stream(is_network_bound))
     }
@@ -103,21 +102,23 @@ impl Meter {
     }
 
     fn of_sample(&self) -> Throughput {
-        let Reading { bytes, packets, lost, .. } = self.last;
+        let Reading { bytes, unhindered, .. } = self.last;
         let took = self.waited_for_network();
         let is_network_bound = took > self.latency;
         let peak = rate(bytes, if is_network_bound { took - self.latency } else { took });
-        Throughput { rate: rate(bytes, took), peak, is_network_bound, packets, lost }
+        // One that has stalled still shows the rate of its first packets.
+        let peak = peak.max(unhindered.filter(|_| bytes >= self.sample_bytes).unwrap_or_default());
+        Throughput { rate: rate(bytes, took), peak, is_network_bound, ..Throughput::default() }
     }
 
     fn of_stream(&self, is_network_bound: bool) -> Throughput {
-        let Reading { bytes, packets, lost, .. } = self.last;
+        let bytes = self.last.bytes;
         let start =
             if self.warm.after * 2 < self.last.after { self.warm } else { Reading::default() };
         let average = rate_between(start, self.last);
         let unhindered = is_network_bound.then(|| rate(bytes, self.waited_for_network()));
         let peak = self.best_stretch.max(average).max(unhindered.unwrap_or_default());
-        Throughput { rate: average, peak, is_network_bound, packets, lost }
+        Throughput { rate: average, peak, is_network_bound, ..Throughput::default() }
     }
 }
 
@@ -125,7 +126,7 @@ fn rate_between(start: Reading, end: Reading) -> Rate {
     rate(end.bytes - start.bytes, end.after - start.before)
 }
 
-fn rate(bytes: u64, time: Duration) -> Rate {
+pub(crate) fn rate(bytes: u64, time: Duration) -> Rate {
     /// No sample arrives sooner.
     const SHORTEST: Duration = Duration::from_micros(5);
     Rate { mbps: (bytes as f64 * 8e-6 / time.max(SHORTEST).as_secs_f64()).round() as u32 }
@@ -182,5 +183,23 @@ mod tests {
         let late = |waited| measure(Load::Sample, [(0, 0, 0), (900, 2, waited)]).1;
         assert!(!late(0).is_network_bound);
         assert_eq!((late(20).rate.mbps, late(20).is_network_bound), (100, true));
+    }
+
+    #[test]
+    fn a_whole_sample_that_waited_only_for_its_sender_has_the_kernels_rate() {
+        let peak = |bytes| {
+            let (after, unhindered) = (MS * 100, Some(Rate { mbps: 5000 }));
+            let reading = Reading {
+                after,
+                bytes,
+                waited_for_network: after,
+                unhindered,
+                ..Reading::default()
+            };
+            let mut meter =
+                Meter::new(Load::Sample, 2 * BYTES, MS / 10, Instant::now() + MS * 9000);
+            meter.take(reading).unwrap().peak.mbps
+        };
+        assert_eq!([2 * BYTES, BYTES].map(peak), [5000, 10]);
     }
 }

@@ -1,4 +1,4 @@
-//! All of railcheck's unsafe code: a safe face on libibverbs, and three questions to a socket.
+//! All of railcheck's unsafe code: a safe face on libibverbs, and a few calls on a socket.
 //!
 //! The types are rdma-sys's, but every function is looked up at run time: one direct call would
 //! keep the binary from starting on a node without the library, the very node to be reported.
@@ -16,7 +16,9 @@ use std::io;
 pub use device::{Device, DeviceList};
 pub use queue_pair::{Completion, Path, QueuePair, WRITE_BYTES, WRITES_QUEUED};
 pub use resources::Domain;
-pub use socket::{TcpCounters, arrival_interface, tcp_counters, unacknowledged_bytes};
+pub use socket::{
+    TcpCounters, arrival_interface, tcp_counters, unacknowledged_bytes, wake_after_bytes,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,4 +1,4 @@
-//! What the kernel knows of a TCP connection, and no safe crate asks.
+//! What the kernel can tell and do for a TCP connection, and no safe crate asks.
 
 use std::{
     ffi::c_int,
@@ -29,19 +29,23 @@ pub struct TcpCounters {
     pub waited_for_network: Duration,
     /// With the peer's buffer full.
     pub waited_for_peer: Duration,
+    /// The best that it delivered, if it last had to wait for its writer and not for the network.
+    pub unhindered_bytes_a_second: Option<u64>,
 }
 
 /// A counter that an old kernel lacks reads as zero.
 pub fn tcp_counters(socket: BorrowedFd<'_>) -> io::Result<TcpCounters> {
-    let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
-    // SAFETY: the struct is all integers, and its pointer is given with its length.
-    let info = unsafe {
-        let mut info: libc::tcp_info = mem::zeroed();
-        let (socket, place) = (socket.as_raw_fd(), (&raw mut info).cast());
+    /// Its lowest bit is `tcpi_delivery_rate_app_limited`, which libc's struct takes for padding.
+    const FLAGS_BYTE: usize = 7;
+    let mut bytes = [0_u8; size_of::<libc::tcp_info>()];
+    let mut length = bytes.len() as libc::socklen_t;
+    // SAFETY: the struct is all integers, and its bytes are given with their length.
+    let info: libc::tcp_info = unsafe {
+        let (socket, place) = (socket.as_raw_fd(), bytes.as_mut_ptr().cast());
         if libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_INFO, place, &mut length) != 0 {
             return Err(io::Error::last_os_error());
         }
-        info
+        mem::transmute(bytes)
     };
     let for_buffers = info.tcpi_rwnd_limited + info.tcpi_sndbuf_limited;
     Ok(TcpCounters {
@@ -51,7 +55,19 @@ pub fn tcp_counters(socket: BorrowedFd<'_>) -> io::Result<TcpCounters> {
         shortest_round_trip: Duration::from_micros(info.tcpi_min_rtt.into()),
         waited_for_network: Duration::from_micros(info.tcpi_busy_time.saturating_sub(for_buffers)),
         waited_for_peer: Duration::from_micros(info.tcpi_rwnd_limited),
+        unhindered_bytes_a_second: (bytes[FLAGS_BYTE] & 1 == 1).then_some(info.tcpi_delivery_rate),
     })
+}
+
+/// The reader sleeps until this much has come, and the kernel meanwhile acknowledges at once.
+pub fn wake_after_bytes(socket: BorrowedFd<'_>, bytes: c_int) -> io::Result<()> {
+    let (socket, length) = (socket.as_raw_fd(), size_of_val(&bytes) as libc::socklen_t);
+    let value = (&raw const bytes).cast();
+    // SAFETY: the integer outlives the call, and its pointer is given with its length.
+    match unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, length) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// The index of the interface on which an accepted connection's handshake arrived.

@@ -13,12 +13,14 @@ from rdma.lab.nccl import Variables
 OLD, *_, NEW = downloads.NCCL_VERSIONS
 # An emulated guest takes its time, the more so on a busy machine.
 PATIENCE = "--probe-timeout=10s"
+# Its TCP is as fast as its share of this machine's cores, which the guest cannot see.
+ANY_SPEED = "--allow=slow-path"
 BOTH_RAILS = ["IB on rxe0", "IB on rxe1"]
 
 
 def plan(guests: Sequence[Guest], *flags: str, library: Path, env: Variables | None = None) -> Json:
     inherited = {"LD_LIBRARY_PATH": str(library.parent), **(env or {})}
-    result = verdict(start_round(guests, PATIENCE, *flags, env=inherited))
+    result = verdict(start_round(guests, PATIENCE, ANY_SPEED, *flags, env=inherited))
     assert result["evidence"] == "probed", result["findings"]
     return result
 

@@ -11,7 +11,10 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use railcheck_agent::Event;
-use railcheck_api::protocol::{Check, JOIN_TIMEOUT, check_timeout, new_nonce};
+use railcheck_api::{
+    client::Client,
+    protocol::{Check, JOIN_TIMEOUT, check_timeout, new_nonce},
+};
 use railcheck_launcher::Surroundings;
 use railcheck_model::{
     Code, Inventory, Outcome, Plan, ProbeMode, StandingFault, Text, hostlist, validate_node_name,
@@ -107,19 +110,19 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     if let Some(count) = args.pick {
         return pick_among_agents(&args, count, &check);
     }
-    let result = runtime::block_on(async {
-        let answer = if check.policy.probe == ProbeMode::Bandwidth {
-            let progress = Progress::new();
-            progress.wait_for("the nodes to be free and probed");
-            progress
-                .during(client.watch_check(&check, |now| progress.tell(Event::Measuring(now))))
-                .await
-        } else {
-            client.check(&check).await
-        };
-        answer.map_err(|error| Failure::of_call("the coordinator", error))
-    });
+    let result = runtime::block_on(ask(&client, &check));
     print(&args, result, inventories)
+}
+
+async fn ask(client: &Client, check: &Check) -> Result<Outcome, Failure> {
+    let answer = if check.policy.probe == ProbeMode::Bandwidth {
+        let progress = Progress::new();
+        progress.wait_for("the nodes to be free and probed");
+        progress.during(client.watch_check(check, |now| progress.tell(Event::Measuring(now)))).await
+    } else {
+        client.check(check).await
+    };
+    answer.map_err(|error| Failure::of_call("the coordinator", error))
 }
 
 fn pick_among_agents(args: &Args, count: NonZeroUsize, check: &Check) -> Result<Exit, Failure> {
@@ -134,7 +137,7 @@ fn pick_among_agents(args: &Args, count: NonZeroUsize, check: &Check) -> Result<
         let nodes = hostlist::fold(names.iter().map(Text::as_str));
         let check = Check { nodes, job: None, nonce: None, ..check.clone() };
         let client = args.connection.user_client(&args.token)?;
-        runtime::block_on(async { client.check(&check).await.map_err(failure) })
+        runtime::block_on(ask(&client, &check))
     })
 }
 

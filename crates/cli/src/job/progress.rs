@@ -36,6 +36,7 @@ struct State {
     last_trouble: Option<String>,
     shown: Option<(String, Instant)>,
     has_named_peers: bool,
+    has_shown_bar: bool,
     /// How many have joined, and since when.
     present: Option<(u32, Instant)>,
     is_deciding: bool,
@@ -84,7 +85,7 @@ impl Progress {
     pub(crate) fn tell(&self, event: Event) {
         self.state.borrow_mut().is_deciding = match &event {
             Event::Progress(round) => round.peers_are_running,
-            event => *event == Event::Asked,
+            event => matches!(event, Event::Asked | Event::Measuring(_)),
         };
         let detail = match event {
             Event::Accepted { note: Some(note), .. } => {
@@ -146,13 +147,13 @@ impl Progress {
         };
         let line = format!("waiting for {awaited}");
         let is_peers = matches!(state.detail, Some(Detail::Peers { .. }));
+        let is_bar = matches!(state.detail, Some(Detail::Measuring(_)));
+        let is_first = is_peers && !state.has_named_peers || is_bar && !state.has_shown_bar;
         let is_due = match &state.shown {
             Some((shown, _)) if *shown == line => false,
             _ if self.is_terminal => since.elapsed() >= TICK,
-            // The first word of who is absent is not held back by an earlier line.
-            Some((_, at)) if state.has_named_peers || !is_peers => {
-                at.elapsed() >= QUIET_AFTER_A_LINE
-            }
+            // The first word of who is absent, or of a test, is not held back by an earlier line.
+            Some((_, at)) if !is_first => at.elapsed() >= QUIET_AFTER_A_LINE,
             _ => since.elapsed() >= quiet,
         };
         if !is_due {
@@ -165,6 +166,7 @@ impl Progress {
             output::note(&line);
         }
         state.has_named_peers |= is_peers;
+        state.has_shown_bar |= is_bar;
         state.shown = Some((line, Instant::now()));
     }
 

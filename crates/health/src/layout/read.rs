@@ -17,7 +17,7 @@ impl FromStr for Layout {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let top: Table = text.parse().map_err(|error| anyhow!("{error}{QUOTES}"))?;
+        let top: Table = text.parse().map_err(|error| malformed(text, &error))?;
         ensure!(
             !top.is_empty(),
             "declares nothing; `railcheck health --save FILE` writes a layout"
@@ -45,6 +45,12 @@ impl FromStr for Layout {
         let compiled = patterns.iter().map(|(pattern, place)| (WildMatch::new(pattern), *place));
         Ok(Self { patterns: compiled.collect(), ..layout })
     }
+}
+
+fn malformed(text: &str, error: &toml::de::Error) -> anyhow::Error {
+    let rest = error.span().and_then(|span| text.get(span.start..));
+    let is_at_a_name = rest.is_some_and(|rest| rest.starts_with(['[', '*', ',']));
+    anyhow!("{}", format!("{error}{}", if is_at_a_name { QUOTES } else { "" }).trim_end())
 }
 
 /// Takes `Peer_Memory` for `peer-memory`.

@@ -9,24 +9,31 @@ use std::{
 };
 
 use railcheck_model::speed::{Load, Throughput};
-use railcheck_verbs::tcp_counters;
-use rustix::net::{SendFlags, sockopt};
+use railcheck_verbs::{TcpCounters, tcp_counters, wake_after_bytes};
+use rustix::{
+    io::Errno,
+    net::{SendFlags, sockopt},
+};
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
-    meter::{Meter, Reading},
+    meter::{Meter, Reading, rate},
     threads::{Abandoned, detached},
 };
 
 /// Follows the verdict on the payload, from an answerer that will take a load.
 pub(super) const READY: u8 = 2;
 pub(super) const SAMPLE_BYTES: usize = 256 * 1024;
-/// The first bytes go in pieces that the kernel does not merge. Otherwise a virtual link sees a
-/// few huge packets, too few to show loss.
+/// In larger writes, a virtual link would see a few huge packets, too few to show loss.
 const PIECE_BYTES: usize = 4096;
 const BLOCK_BYTES: usize = 128 * 1024;
 /// Slow start takes five of them to send a sample.
 const ROUND_TRIPS: u32 = 8;
+/// About what any new connection sends at once.
+const TRICKLE_WINDOW_BYTES: usize = 4 * PIECE_BYTES;
+/// A loss that only a timeout finds takes 200 ms to be counted.
+const LONGEST_TRICKLE: Duration = Duration::from_millis(250);
+const SECOND: Duration = Duration::from_secs(1);
 const FIRST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_WAIT: Duration = Duration::from_millis(2);
 
@@ -53,33 +60,25 @@ fn fill(
 ) -> io::Result<Throughput> {
     stream.set_nonblocking(false)?;
     stream.set_write_timeout(Some(LONGEST_WAIT))?;
-    if load == Load::Sample {
-        // With all of it in the kernel's hands, this thread need not run again.
-        sockopt::set_socket_send_buffer_size(stream, SAMPLE_BYTES)?;
-    }
-    let first = tcp_counters(stream.as_fd())?;
-    if first.acknowledged_bytes == 0 {
-        return Err(io::Error::other("this kernel does not count what TCP delivers"));
-    }
+    let (block, trickled) = match load {
+        Load::Sample => {
+            // With all of it in the kernel's hands, this thread need not run again.
+            sockopt::set_socket_send_buffer_size(stream, SAMPLE_BYTES)?;
+            (vec![0; PIECE_BYTES], None)
+        }
+        Load::Stream(_) => (vec![0; BLOCK_BYTES], Some(trickle(stream, end_by)?)),
+    };
+    let first = counters(stream)?;
     let latency = first.shortest_round_trip * ROUND_TRIPS;
     let mut meter = Meter::new(load, SAMPLE_BYTES as u64, latency, end_by);
-    let (block, start) = (vec![0; BLOCK_BYTES], Instant::now());
-    let (mut sent, mut nap) = (0, FIRST_NAP);
+    let (start, mut sent, mut nap) = (Instant::now(), 0, FIRST_NAP);
     while !abandoned() {
         if (sent as u64) < meter.most_bytes() {
-            let (bytes, flags) = match sent {
-                ..SAMPLE_BYTES => (PIECE_BYTES - sent % PIECE_BYTES, SendFlags::EOR),
-                _ => (BLOCK_BYTES, SendFlags::empty()),
-            };
-            sent += match rustix::net::send(stream, &block[..bytes], flags | SendFlags::NOSIGNAL) {
-                Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => 0,
-                result => result?,
-            };
+            sent += write(stream, &block[sent % PIECE_BYTES..])?;
         } else {
-            thread::sleep(nap);
-            nap = LONGEST_WAIT.min(nap + nap / 4);
+            doze(&mut nap);
         }
-        let (before, now) = (start.elapsed(), tcp_counters(stream.as_fd())?);
+        let (before, now) = (start.elapsed(), counters(stream)?);
         let reading = Reading {
             before,
             after: start.elapsed(),
@@ -87,24 +86,65 @@ fn fill(
             bytes: now.acknowledged_bytes.saturating_sub(first.acknowledged_bytes),
             waited_for_network: now.waited_for_network.saturating_sub(first.waited_for_network),
             waited_for_peer: now.waited_for_peer.saturating_sub(first.waited_for_peer),
-            packets: now.packets,
-            lost: now.lost,
+            unhindered: now.unhindered_bytes_a_second.map(|bytes| rate(bytes, SECOND)),
         };
         if let Some(throughput) = meter.take(reading) {
-            return Ok(throughput);
+            let TcpCounters { packets, lost, .. } = trickled.unwrap_or(now);
+            return Ok(Throughput { packets, lost, ..throughput });
         }
     }
     Err(ErrorKind::Interrupted.into())
 }
 
-/// Until the caller hangs up.
-pub(super) async fn receive(stream: &mut TcpStream) -> io::Result<()> {
-    let mut block = vec![0; BLOCK_BYTES];
+/// A stream overflows a short queue on the soundest path, so loss is counted on what cannot.
+fn trickle(stream: &net::TcpStream, end_by: Instant) -> io::Result<TcpCounters> {
+    let (first, end_by) = (counters(stream)?, end_by.min(Instant::now() + LONGEST_TRICKLE));
+    let (mut sent, mut nap) = (0, FIRST_NAP);
     loop {
-        // An acknowledgement that is held back would look like a slow path.
+        let now = counters(stream)?;
+        let arrived = now.acknowledged_bytes.saturating_sub(first.acknowledged_bytes) as usize;
+        if arrived >= SAMPLE_BYTES || Instant::now() >= end_by {
+            return Ok(now);
+        } else if sent < SAMPLE_BYTES.min(arrived + TRICKLE_WINDOW_BYTES) {
+            sent += write(stream, &[0; PIECE_BYTES][sent % PIECE_BYTES..])?;
+            nap = FIRST_NAP;
+        } else {
+            doze(&mut nap);
+        }
+    }
+}
+
+fn counters(stream: &net::TcpStream) -> io::Result<TcpCounters> {
+    let counters = Some(tcp_counters(stream.as_fd())?).filter(|all| all.acknowledged_bytes > 0);
+    counters.ok_or_else(|| io::Error::other("this kernel does not count what TCP delivers"))
+}
+
+/// The kernel does not merge one write with the next.
+fn write(stream: &net::TcpStream, bytes: &[u8]) -> io::Result<usize> {
+    match rustix::net::send(stream, bytes, SendFlags::EOR | SendFlags::NOSIGNAL) {
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        result => Ok(result?),
+    }
+}
+
+fn doze(nap: &mut Duration) {
+    thread::sleep(*nap);
+    *nap = LONGEST_WAIT.min(*nap + *nap / 4);
+}
+
+/// Until the caller hangs up. An acknowledgement that is held back would look like a slow path.
+pub(super) async fn receive(stream: &mut TcpStream, load: Load) -> io::Result<()> {
+    let mut block = Vec::with_capacity(BLOCK_BYTES);
+    let mut due = if load == Load::Sample { SAMPLE_BYTES } else { 0 };
+    loop {
+        if load == Load::Sample {
+            wake_after_bytes(stream.as_fd(), due.max(1) as i32)?;
+        }
         sockopt::set_tcp_quickack(&*stream, true)?;
-        if stream.read(&mut block).await? == 0 {
-            return Ok(());
+        block.clear();
+        match stream.read_buf(&mut block).await? {
+            0 => return Ok(()),
+            bytes => due = due.saturating_sub(bytes),
         }
     }
 }

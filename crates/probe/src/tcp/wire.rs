@@ -79,9 +79,9 @@ pub(super) async fn answer(
     let mut received = vec![0; payload_bytes as usize];
     stream.read_exact(&mut received).await?;
     let is_intact = received == payload(nonce, received.len());
-    if !is_intact || ids[&id].is_none() {
+    let Some(load) = ids[&id].filter(|_| is_intact) else {
         return stream.write_u8(if is_intact { INTACT } else { 0 }).await;
-    }
+    };
     stream.write_all(&[INTACT, load::READY]).await?;
-    load::receive(stream).await
+    load::receive(stream, load).await
 }

@@ -1,6 +1,6 @@
 //! The error counters' history, kept in a file between runs.
 
-use std::{fs, path::Path, process};
+use std::{fs, io::Write, os::unix::fs::PermissionsExt, path::Path, process};
 
 use anyhow::{Context, Result, ensure};
 use railcheck_health::CounterHistory;
@@ -46,7 +46,9 @@ fn write(path: &Path, history: &CounterHistory) -> Result<()> {
     let draft = path.with_extension(format!("{}.new", process::id()));
     let file = fs::File::create_new(&draft)?;
     let written = serde_json::to_vec(history).map_err(Into::into);
-    let written = written.and_then(|bytes| std::io::Write::write_all(&mut &file, &bytes));
+    let written = written.and_then(|bytes| (&file).write_all(&bytes));
+    // Whatever root's umask, or `health` would fail for everyone else.
+    let written = written.and_then(|()| file.set_permissions(fs::Permissions::from_mode(0o644)));
     let replaced = written.and_then(|()| fs::rename(&draft, path));
     Ok(replaced.inspect_err(|_| drop(fs::remove_file(&draft)))?)
 }

@@ -8,7 +8,7 @@ use railcheck_api::{
     history::ProbeLog,
     protocol::{Answered, Ask, Joining},
 };
-use railcheck_model::{Head, Outcome, probe::End};
+use railcheck_model::{Head, Outcome, Policy, ProbeMode, probe::End};
 use tokio::{sync::watch, task::spawn_blocking, time::Instant};
 
 use super::{fit, is_head};
@@ -169,7 +169,10 @@ async fn plan(
     let mut nodes = running.collect_vec();
     nodes.insert(usize::from(has_head), own);
 
-    let policy = &joining.policy.for_job_of(nodes.len());
+    // Running nodes take no stream, and would only be reported as unmeasured.
+    let probe = Some(joining.policy.probe).filter(|mode| *mode != ProbeMode::Bandwidth);
+    let policy =
+        &Policy { probe: probe.unwrap_or_default(), ..joining.policy.for_job_of(nodes.len()) };
     let question = || Question { policy, probe_timeout: joining.probe_timeout, deadline };
     let unwatched = watch::Sender::default();
     let (mut outcome, probes) =

@@ -47,11 +47,17 @@ const THOROUGH: Standard = Standard {
     millis: 500,
 };
 
+/// Slow on any link that claims a gigabit, whatever lies beneath it.
+const CRAWL: Rate = Rate { mbps: 25 };
+const GIGABIT: Rate = Rate { mbps: 1000 };
+
 pub(super) struct Member {
     pub(super) end: EndId,
     pub(super) node: usize,
     /// Absent where it is unknown or made up, as a virtual interface's is.
     pub(super) link: Option<Rate>,
+    /// What an interface says of itself, made up or not.
+    claimed: Option<Rate>,
     /// A software RDMA device, which is as fast as its host's cores are free.
     is_emulated: bool,
 }
@@ -118,8 +124,7 @@ impl<'a> Network<'a> {
         let record = &session.record;
         let member = |&end: &EndId| {
             let node = session.place_of(end)?;
-            let (link, is_emulated) = link(survey.nodes[node], &record.end(end).endpoint)?;
-            Some(Member { end, node, link, is_emulated })
+            Member::of(end, node, survey.nodes[node], &record.end(end).endpoint)
         };
         let members: Vec<Member> = set.ends.iter().map(member).collect::<Option<_>>()?;
         let places: FxHashMap<EndId, usize> = set.ends.iter().copied().zip(0..).collect();
@@ -160,7 +165,7 @@ impl<'a> Network<'a> {
             .unique_by(|(pair, _)| *pair)
             .sorted_by_key(|(_, rate)| Reverse(*rate))
             .collect_vec();
-        let Some(&(pair, rate)) = rates.get(rates.len() / 4) else { return };
+        let Some(&(pair, rate)) = rates.get(rates.len().saturating_sub(1) / 4) else { return };
         self.usual = Some(rate);
         if self.is_thorough {
             return;
@@ -200,7 +205,10 @@ impl<'a> Network<'a> {
         let link = links[0].zip(links[1]).map(|(own, other)| own.min(other));
         let of_link =
             link.map(|rate| (share(rate, standard.share_of_link), Expected::OfLink(rate)));
-        of_link.into_iter().chain(of_others).max_by_key(|(least, _)| *least)
+        let claimed = self.members[pair.0].claimed.min(self.members[pair.1].claimed);
+        let floor =
+            claimed.filter(|rate| *rate >= GIGABIT).map(|rate| (CRAWL, Expected::OfLink(rate)));
+        [floor, of_link, of_others].into_iter().flatten().max_by_key(|(least, _)| *least)
     }
 
     pub(super) fn stream(&self, pair: Pair) -> Load {
@@ -217,21 +225,24 @@ impl<'a> Network<'a> {
     }
 }
 
-/// Its link rate, and whether it is emulated.
-fn link(node: &Inventory, endpoint: &Endpoint) -> Option<(Option<Rate>, bool)> {
-    match endpoint {
-        Endpoint::Tcp(end) => {
-            let interface = node.interface(&end.interface)?;
-            // One connection takes one member of a bond, and IPoIB gets a fraction of its port.
-            let speed = interface.speed_mbps.filter(|_| interface.kind == InterfaceKind::Ethernet);
-            Some((speed.map(|mbps| Rate { mbps }), false))
-        }
-        Endpoint::Rdma(end) => {
-            let (device, port) = node
-                .ports()
-                .find(|(device, port)| device.name == end.device && port.port == end.port)?;
-            let is_emulated = device.pci.is_none();
-            Some((port.rate.filter(|_| !is_emulated && !port.rate_is_nominal), is_emulated))
+impl Member {
+    fn of(end: EndId, node: usize, inventory: &Inventory, endpoint: &Endpoint) -> Option<Self> {
+        match endpoint {
+            Endpoint::Tcp(own) => {
+                let interface = inventory.interface(&own.interface)?;
+                let claimed = interface.speed_mbps.map(|mbps| Rate { mbps });
+                // One connection takes one member of a bond, and IPoIB gets a fraction of its port.
+                let link = claimed.filter(|_| interface.kind == InterfaceKind::Ethernet);
+                Some(Self { end, node, link, claimed, is_emulated: false })
+            }
+            Endpoint::Rdma(own) => {
+                let (device, port) = inventory
+                    .ports()
+                    .find(|(device, port)| device.name == own.device && port.port == own.port)?;
+                let is_emulated = device.pci.is_none();
+                let link = port.rate.filter(|_| !is_emulated && !port.rate_is_nominal);
+                Some(Self { end, node, link, claimed: None, is_emulated })
+            }
         }
     }
 }
