@@ -8,7 +8,7 @@ import pytest
 from harness.daemons import client_env, start_coordinator
 from harness.process import expect_all
 from harness.recipes import assert_ran, give_files, give_light_job, on_each, recipe, stand_in
-from harness.workloads import FOLDER, torch_place
+from harness.workloads import FOLDER, torch_place, wrapped
 
 RUN = ["railcheck", "run", "--"]
 # Far longer than a test may take, so that only another sign can end the wait.
@@ -91,13 +91,13 @@ def test_a_launcher_that_would_wait_is_waited_for(hosts, login, at_a_site):
 
 
 @pytest.mark.usefixtures("meets_at_its_port")
-@pytest.mark.parametrize("wrapped", [{0}, {1}, {0, 1}, {1, 2}], ids=str)
-def test_a_job_that_is_wrapped_on_some_nodes_only_is_not_held(hosts, wrapped):
+@pytest.mark.parametrize("ranks", [{0}, {1}, {0, 1}, {1, 2}], ids=str)
+def test_a_job_that_is_wrapped_on_some_nodes_only_is_not_held(hosts, ranks):
     said = output(
-        host.start(*RUN * (rank in wrapped), *accelerate(rank, 3), env=PATIENT)
+        host.start(*RUN * (rank in ranks), *accelerate(rank, 3), env=PATIENT)
         for rank, host in enumerate(hosts)
     )
-    assert said.count("nothing was checked") == len(wrapped)
+    assert said.count("nothing was checked") == len(ranks)
     assert said.count(" None\n") == 3
     assert "agreed" not in said and "refused" not in said
 
@@ -129,7 +129,7 @@ def test_a_network_that_cannot_work_still_refuses_an_inferred_job(hosts):
 
 def test_a_setting_that_cannot_be_read_is_not_grounds_for_a_refusal(hosts):
     hosts[2].firewall("ip saddr 10.1.0.2 drop")
-    command = [*RUN, "sh", "-c", "NCCL_SOCKET_IFNAME=$(echo lo) ./app"]
+    command = [*RUN, "sh", "-c", "NCCL_SOCKET_IFNAME=$(echo lo) python train.py"]
     said = output(host.start(*command, env=torch_place(hosts, host) | PATIENT) for host in hosts)
     assert said.count("nothing was checked: the NCCL_SOCKET_IFNAME that the command sets") == 3
 
@@ -168,6 +168,13 @@ def test_what_a_script_sets_and_hides_is_told(cluster, hosts):
     )
     assert said.count("the command itself overrules the plan's GLOO_SOCKET_IFNAME") == 3
     assert said.count("the libraries that come with `module load nccl` were not seen") == 1
+
+
+@pytest.mark.parametrize(("option", "warnings"), [("--rm", 1), ("--env=GLOO_SOCKET_IFNAME", 0)])
+def test_a_container_that_misses_the_plan_is_warned_of(cluster, hosts, option, warnings):
+    stand_in(cluster, "docker", "true")
+    said = output(host.start(*wrapped(hosts, host), "docker", "run", option, "a") for host in hosts)
+    assert said.count("the container gets none of the plan's variables") == warnings
 
 
 def test_a_script_on_a_pipe_is_left_for_the_shell(hosts):

@@ -3,6 +3,7 @@
 import pytest
 
 from harness import downloads
+from harness.diagnosis import causes, possible_causes
 from harness.process import expect_all
 from harness.recipes import give_files, on_each, recipe
 from harness.workloads import FOLDER, assert_gloo_dials_loopback, assert_summed
@@ -40,6 +41,11 @@ def alone(script):
     return script.replace("railcheck run -- ", "")
 
 
+def assert_fails(pair, script):
+    log = assert_gloo_dials_loopback(on_each(pair, script))
+    assert causes(pair[0], log) == ["hostname-unreachable"]
+
+
 def assert_sums(processes):
     ended = [process.expect(0, timeout=300) for process in processes]
     assert_summed("".join(process.stdout for process in ended), 2)
@@ -52,7 +58,7 @@ def test_accelerate_sums(pair, form):
 
 
 def test_accelerate_fails_alone(pair):
-    assert_gloo_dials_loopback(on_each(pair, alone(recipe("Accelerate")[0])))
+    assert_fails(pair, alone(recipe("Accelerate")[0]))
 
 
 def test_accelerate_sums_over_c10d(pair):
@@ -76,7 +82,7 @@ def test_deepspeed_sums_node_by_node(pair):
 
 def test_deepspeed_fails_alone_node_by_node(pair):
     script = alone(recipe("DeepSpeed")[-1]).replace("--no_ssh", "--no_ssh --master_addr 10.1.0.1")
-    assert_gloo_dials_loopback(on_each(pair, script))
+    assert_fails(pair, script)
 
 
 @pytest.fixture
@@ -91,7 +97,7 @@ def test_lightning_sums(pair, lightning, form):
 
 
 def test_lightning_fails_alone(pair, lightning):
-    assert_gloo_dials_loopback(on_each(pair, alone(lightning[0])))
+    assert_fails(pair, alone(lightning[0]))
 
 
 def test_plain_ranks_sum(pair):
@@ -107,6 +113,7 @@ def test_nobody_hosts_the_scripts_store_alone(pair):
     script = alone(recipe("Scripts and wrappers")[0])
     (head,) = on_each(pair[:1], script, {"PET_RDZV_CONF": "read_timeout=1"})
     assert "The connection to the C10d store has failed" in head.expect(1).stderr
+    assert "hostname-unreachable" in possible_causes(pair[0], head.stderr)
 
 
 def test_a_torchrun_that_cannot_be_seen_sums(cluster, pair):

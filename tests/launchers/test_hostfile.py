@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.diagnosis import causes
 from harness.recipes import SHOW_INTERFACE, assert_ran, give_files, on_each, recipe
 from harness.sshd import Ssh
 from harness.workloads import FOLDER, assert_gloo_dials_loopback, assert_summed
@@ -37,12 +38,13 @@ def assert_sums(pair, script):
     (job,) = on_each(pair[:1], script)
     assert_summed(job.expect(0, timeout=400).stdout, 2)
     assert_ran(job.stdout, pair)
-    assert job.output.count("agreed: 2 nodes") == 1
+    return job.output
 
 
 def test_deepspeed_fails_alone(pair):
     script = recipe("DeepSpeed")[0].replace("railcheck run -- ", "")
-    assert_gloo_dials_loopback(on_each(pair[:1], script))
+    log = assert_gloo_dials_loopback(on_each(pair[:1], script))
+    assert causes(pair[0], log) == ["hostname-unreachable"]
 
 
 def test_deepspeed_sums_though_the_first_address_and_its_own_file_are_wrong(cluster, pair):
@@ -51,11 +53,12 @@ def test_deepspeed_sums_though_the_first_address_and_its_own_file_are_wrong(clus
     pair[0].sh(
         f"chmod +x {cluster.folder}/hostname; mount --bind {cluster.folder}/hostname /bin/hostname"
     )
-    assert_sums(pair, recipe("DeepSpeed")[0])
+    said = assert_sums(pair, recipe("DeepSpeed")[0])
+    assert "GLOO_SOCKET_IFNAME, as inherited on n2, would have broken the job" in said
 
 
 def test_accelerate_sums_by_deepspeeds_hostfile(pair):
-    assert_sums(pair, recipe("Accelerate")[1])
+    assert assert_sums(pair, recipe("Accelerate")[1]).count("agreed: 2 nodes") == 1
 
 
 def test_a_demand_reaches_the_nodes(pair):

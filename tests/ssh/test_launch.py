@@ -124,10 +124,25 @@ def test_nothing_starts_unless_all_can(ssh, hosts, login, fault, code, said):
     assert not (login.folder / "started").exists()
 
 
-@pytest.mark.parametrize("option", ["--nnodes=3", "--standalone"])
-def test_a_torchrun_of_another_size_is_refused(login, option):
-    run = launch(login, "n1,n2", "torchrun", option, "train.py").expect(2)
-    assert "and the hosts are 2" in run.stderr
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("torchrun --standalone train.py", "and the hosts are 2"),
+        ("torchrun --node-rank 0 train.py", "on n2: torchrun would take node rank 0"),
+        ("mpirun --host n1,n2 ./app", "mpirun starts the other nodes itself"),
+    ],
+)
+def test_a_script_that_would_not_make_one_job_starts_nowhere(ssh, hosts, login, line, said):
+    ssh.connect(login, hosts[:2])
+    (login.folder / "job.sh").write_text(f"touch started\n{line}\n")
+    run = launch(login, "n1,n2", "sh", "job.sh").expect(2)
+    assert said in run.stderr and "agreed" not in run.stderr
+    assert not (login.folder / "started").exists()
+
+
+def test_a_command_in_one_word_is_told_of_the_shell(ssh, hosts, login):
+    ssh.connect(login, hosts[:1])
+    assert "use sh -c" in launch(login, "n1", "python train.py").expect(2).stderr
 
 
 def test_the_launcher_may_be_a_host_even_with_no_sshd(ssh, hosts):

@@ -40,3 +40,6 @@ def test_torchrun_in_a_script_or_with_a_head_of_the_users(shell, login):
     assert_summed(shell("railcheck launch n1,n2 -- sh job.sh"), 4)
     c10d = "--nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=n1:29400"
     assert_summed(shell(f"railcheck launch n1,n2 -- torchrun {c10d} train.py"), 2)
+    c10d = c10d.replace("n1:29400", "$MASTER_ADDR:$MASTER_PORT")
+    (login.folder / "job.sh").write_text(f"torchrun {c10d} train.py\n")
+    assert_summed(shell("railcheck launch n1,n2 -- sh job.sh"), 2)

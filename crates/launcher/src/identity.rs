@@ -24,6 +24,8 @@ pub struct Flags {
     /// The host of `--rendezvous`, without its port.
     pub rendezvous: Option<Text>,
     pub has_coordinator: bool,
+    /// `railcheck launch` has started this node.
+    pub is_launched: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,6 +67,8 @@ pub struct Identity {
     pub unchecked: Option<String>,
     /// Present if the command has DeepSpeed start the job's nodes by pdsh.
     pub pdsh: Option<Pdsh>,
+    /// Every node has the same command, and railcheck has given each its place.
+    pub is_launched: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -222,6 +226,7 @@ fn conclude(launch: Launch, around: &Surroundings, flags: &Flags) -> Result<Iden
         local_size: launch.local_size,
         world_size: if is_alone { launch.local_size } else { launch.world_size },
         inferred: None,
+        is_launched: flags.is_launched,
         pdsh: launch.pdsh.filter(|_| is_alone),
         unchecked: match meeting {
             Meeting::Alone(alone) => launch.doubt.or(alone.doubt().map(Into::into)),

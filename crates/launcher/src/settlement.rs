@@ -10,6 +10,7 @@ use crate::{
     command::{Place, is_known},
     launchers::{commands, torchrun},
     options::Options,
+    torchrun::Torchrun,
 };
 
 /// Below the ephemeral ports, and below the launchers' defaults.
@@ -61,17 +62,19 @@ pub fn settle(
         spans_job: true,
         settlement: Settlement::default(),
     };
-    if !torchrun::settle_typed(&mut settler) {
+    let outer = Torchrun::find(around);
+    if !outer.as_ref().is_some_and(Torchrun::is_typed) {
         let found = commands(around).collect_vec();
         for (command, options, launch) in found.iter().filter(|found| !found.2.is_one_node()) {
             settler.spans_job =
                 launch.node_count.is_some_and(|count| Some(count) == identity.node_count);
             (command.settle)(options, &mut settler);
         }
-        if found.is_empty() {
+        if found.is_empty() && outer.is_none() {
             torchrun::settle_unseen(&mut settler);
         }
     }
+    outer.inspect(|outer| torchrun::settle_typed(outer, &mut settler));
     settler.settlement
 }
 
@@ -105,25 +108,34 @@ impl Settler<'_> {
 
     /// Returns whether the option could be added.
     pub(crate) fn add(&mut self, options: &Options, name: &str, value: impl ToString) -> bool {
-        let option = format!("--{name}={}", value.to_string());
+        self.add_word(options, format!("--{name}={}", value.to_string()))
+    }
+
+    pub(crate) fn add_word(&mut self, options: &Options, option: String) -> bool {
         let place = options.place().filter(|_| is_known(&option));
         self.settlement.options.extend(place.map(|place| (place, option)));
         place.is_some()
     }
 
     /// Gives a launcher that was told only its size the head's `address` and this node's rank.
-    pub(crate) fn supply_place(&mut self, options: &Options, names: [&str; 2], address: String) {
-        let [host, rank] = names;
-        let is_absent = |name: &str| options.get(&name.replace('-', "_")).is_none();
-        if !self.spans_job || !is_absent(host) {
-            return;
+    /// Returns the rank, if it was given.
+    pub(crate) fn supply_place(
+        &mut self,
+        options: &Options,
+        [host, rank]: [&str; 2],
+        address: String,
+    ) -> Option<u32> {
+        let is_untyped = |name: &str| options.typed(&name.replace('-', "_")).is_none();
+        let lacks_host = options.get(&host.replace('-', "_")).is_none();
+        if !self.spans_job || !(lacks_host || self.identity.is_launched) {
+            return None;
         }
-        self.add(options, host, address);
+        if lacks_host || is_untyped(host) {
+            self.add(options, host, address);
+        }
         // A config file that all nodes share gives them all one rank.
-        let is_untyped = options.typed(&rank.replace('-', "_")).is_none();
-        if let Some(own) = self.identity.node_rank.filter(|_| is_untyped) {
-            self.add(options, rank, own);
-        }
+        let own = self.identity.node_rank.filter(|_| is_untyped(rank))?;
+        self.add(options, rank, own).then_some(own)
     }
 }
 

@@ -57,6 +57,12 @@ impl Surroundings {
         Self { node_file, slurm_conf: slurm::conf(&around, read_text), ..around }
     }
 
+    /// With a variable that the command will get, and whose value is not known yet.
+    pub fn awaiting(mut self, name: &str) -> Self {
+        self.variables.insert(name.into(), command::UNKNOWN.into());
+        Self { calls: OnceLock::new(), ..self }
+    }
+
     pub(crate) fn calls(&self) -> &Calls {
         self.calls.get_or_init(|| command::read(self))
     }
@@ -81,6 +87,19 @@ impl Surroundings {
             planned.main_call().variables.get(name.as_str()) != planned.variables.get(name.as_str())
         };
         plan.env.keys().chain(&plan.unset).filter(is_overruled).cloned().collect()
+    }
+
+    /// Whether the job runs in a container that is passed none of a plan's variables.
+    pub fn hides_from_container(&self, plan: &NodePlan) -> bool {
+        let words = self.main_call().words().map(command::file_name).collect::<Vec<_>>();
+        let passes = |word: &&str| {
+            !command::is_known(word)
+                || *word == "--env-host"
+                || plan.env.keys().any(|name| word.contains(name.as_str()))
+        };
+        words.windows(2).any(|pair| matches!(pair, ["docker" | "podman", "run"]))
+            && !plan.env.is_empty()
+            && !words.iter().any(passes)
     }
 
     /// An empty variable counts as unset.

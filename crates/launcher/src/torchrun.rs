@@ -66,6 +66,11 @@ impl<'a> Torchrun<'a> {
         Self { options: options.clone() }
     }
 
+    /// Rather than known from its variables alone.
+    pub(crate) fn is_typed(&self) -> bool {
+        self.options.has_script()
+    }
+
     pub(crate) fn option(&self, name: &str) -> Option<&'a str> {
         let given =
             self.options.typed(name).or_else(|| self.options.call.variable(&variable(name)));

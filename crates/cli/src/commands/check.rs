@@ -99,6 +99,11 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
         policy,
         probe_timeout: args.policy.probe_timeout,
     };
+    if args.connection.coordinator.is_empty() {
+        return Err(Failure::bad_input(anyhow!(
+            "no coordinator is named: pass --coordinator HOST, or --ssh for hosts that run no agent"
+        )));
+    }
     let client = args.connection.user_client(&args.token)?;
     let inventories = || {
         runtime::block_on(async {

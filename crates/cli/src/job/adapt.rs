@@ -117,6 +117,12 @@ fn say_what_the_command_hides(around: &Surroundings, own: &NodePlan, is_head: bo
             overruled.join(", ")
         ));
     }
+    if is_head && around.hides_from_container(own) {
+        output::note(
+            "warning: the container gets none of the plan's variables; run railcheck inside it, or \
+             pass it the output of `railcheck env --format docker`",
+        );
+    }
     let unseen = &around.main_call().unseen;
     if is_head && !unseen.is_empty() {
         output::note(&format!(

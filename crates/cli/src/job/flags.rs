@@ -60,6 +60,7 @@ impl JobArgs {
             node_rank: self.node_rank,
             rendezvous: self.rendezvous.as_ref().map(|address| address.host.clone()),
             has_coordinator: !self.connection.coordinator.is_empty(),
+            is_launched: self.launcher.is_some(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, BufRead, BufReader},
-    net::{IpAddr, Ipv4Addr},
+    net::Ipv4Addr,
     os::{fd::AsFd, unix::net::UnixStream},
     sync::{Arc, Mutex},
     time::Duration,
@@ -19,8 +19,8 @@ use railcheck_api::{
     client::{Client, Pace},
     protocol::Joining,
 };
-use railcheck_launcher::{Flags, Meeting, Surroundings, torchrun_head};
-use railcheck_model::{NodePlan, Outcome, Text};
+use railcheck_launcher::{misfit, torchrun_head};
+use railcheck_model::{Outcome, Text};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -31,6 +31,9 @@ use crate::{
     exit::{Exit, Failure},
     policy::LivePolicyArgs,
 };
+
+/// Only the verdict tells its value.
+pub(super) const HEAD_VARIABLE: &str = "MASTER_ADDR";
 
 /// All that a launcher tells one node.
 #[derive(Serialize, Deserialize)]
@@ -52,23 +55,13 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    /// For a torchrun, even one inside a script. The node needs them before it agrees.
-    pub(crate) fn torchrun_variables(&self) -> [(&'static str, String); 3] {
-        [
-            ("PET_NNODES", self.count.to_string()),
-            ("PET_NODE_RANK", self.rank.to_string()),
-            ("PET_MASTER_PORT", self.port.to_string()),
-        ]
-    }
-
-    /// No `LOCAL_RANK`, from which Lightning would conclude that its workers have been started.
-    fn add_to(&self, plan: &mut NodePlan, head: IpAddr) {
-        let (rank, count) = (self.rank.to_string(), self.count.to_string());
-        let place =
-            [("RANK", &rank), ("NODE_RANK", &rank), ("WORLD_SIZE", &count), ("NNODES", &count)];
-        plan.env.extend(place.map(|(name, value)| (name.into(), value.into())));
-        plan.env.insert("MASTER_ADDR".into(), head.to_string().into());
-        plan.env.insert("MASTER_PORT".into(), self.port.to_string().into());
+    /// The node needs them before it agrees, to read the command's scripts. There is no
+    /// `LOCAL_RANK`, from which Lightning would conclude that its workers have been started.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let ranks = ["RANK", "NODE_RANK", "PET_NODE_RANK"].map(|name| (name, self.rank));
+        let sizes = ["WORLD_SIZE", "NNODES", "PET_NNODES"].map(|name| (name, self.count));
+        let ports = ["MASTER_PORT", "PET_MASTER_PORT"].map(|name| (name, self.port.into()));
+        ranks.into_iter().chain(sizes).chain(ports).map(|(name, value)| (name, value.to_string()))
     }
 
     fn job_args(&self, launcher: Launcher) -> Result<JobArgs, Failure> {
@@ -122,39 +115,18 @@ pub(crate) fn main() -> Result<Exit, Failure> {
         return Ok(Exit::Refused);
     };
     let head = agreement.outcome.plan.and_then(|plan| plan.head);
-    place.add_to(&mut own, head.map_or(Ipv4Addr::LOCALHOST.into(), |head| head.address));
+    let head = head.map_or(Ipv4Addr::LOCALHOST.into(), |head| head.address);
+    own.env.insert(HEAD_VARIABLE.into(), head.to_string().into());
     Err(run::exec(&agreement.command, Some(&own)))
-}
-
-/// Fails for a command whose own options give its job another size, since it would hang.
-pub(crate) fn check_size(command: &[OsString], count: usize) -> Result<(), Failure> {
-    let command: Vec<_> = command.iter().map(|word| word.display().to_string()).collect();
-    let after_torchrun = command.iter().skip_while(|word| !word.ends_with("torchrun")).skip(1);
-    let is_standalone =
-        after_torchrun.take_while(|word| !word.ends_with(".py")).any(|word| word == "--standalone");
-    let variables = [("PET_NNODES".into(), count.to_string())].into();
-    let around = Surroundings { command, variables, ..Surroundings::default() };
-    let flags = Flags { rendezvous: Some("head".into()), ..Flags::default() };
-    let Ok(identity) = railcheck_launcher::identify(&around, &flags) else { return Ok(()) };
-    let typed = match identity.meeting {
-        _ if is_standalone => Some(1),
-        Meeting::Alone(railcheck_launcher::Alone::Elastic) => None,
-        _ if identity.most_nodes.is_some() => None,
-        _ => identity.node_count,
-    };
-    match typed.filter(|&typed| typed as usize != count) {
-        Some(typed) => Err(Failure::bad_input(anyhow!(
-            "the command's options make a job of {typed}, and the hosts are {count}; leave out \
-             --nnodes, --standalone and the like"
-        ))),
-        None => Ok(()),
-    }
 }
 
 pub(super) async fn meet(
     job: &Invocation<'_>,
     launcher: &Arc<Launcher>,
 ) -> Result<(Outcome, LocalFacts), Failure> {
+    if let Some(why) = misfit(&job.around, &job.identity).filter(|_| launcher.starts) {
+        return Err(Failure::bad_input(anyhow!(why)));
+    }
     let deadline = Instant::now() + job.timeout();
     let source = meeting::discover(job).await?;
     let route_to_head = async { this_node::route_to(torchrun_head(&job.around)?).await }.await;

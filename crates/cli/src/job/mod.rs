@@ -82,7 +82,10 @@ pub(crate) fn agree(
     report: &dyn Fn(&str),
 ) -> Result<Agreement, Failure> {
     signals::obey_as_pid_1();
-    let around = Surroundings::of_this_process(command);
+    let mut around = Surroundings::of_this_process(command);
+    if args.launcher.is_some() {
+        around = around.awaiting(launched::HEAD_VARIABLE);
+    }
     let policy = args.policy.choices.policy()?;
     let libraries = policy.libs.iter().copied().collect();
     let (identity, scope) = match role {

@@ -32,7 +32,6 @@ pub(crate) async fn launch(
     request: &Request<'_>,
     report: impl Fn(&Outcome),
 ) -> Result<u8, Failure> {
-    crate::job::launched::check_size(request.command, request.hosts.len())?;
     let (mut round, output, mut outputs) = Round::connect(request).await?;
     let mut interrupts = Interrupts::new()?;
     let interrupt = tokio::select! {

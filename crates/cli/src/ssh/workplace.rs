@@ -164,14 +164,17 @@ fn find_program(program: &OsStr, folder: &Path, variables: &Variables) -> Result
         fs::metadata(folder.join(path)).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
     };
     let name = program.display();
+    let is_for_a_shell = program.as_bytes().iter().any(|byte| b" =".contains(byte));
+    let advice =
+        if is_for_a_shell { "; no shell reads the command, so use sh -c '...'" } else { "" };
     if program.as_bytes().contains(&b'/') {
-        ensure!(can_run(program.as_ref()), "{name} is missing, or is not executable");
+        ensure!(can_run(program.as_ref()), "{name} is missing, or is not executable{advice}");
         return Ok(());
     }
     let mut path = variables.get(OsStr::new("PATH")).into_iter().flat_map(env::split_paths);
     ensure!(
         path.any(|entry| can_run(&entry.join(program))),
-        "{name} is not on your PATH, nor on that of a login there"
+        "{name} is not on your PATH, nor on that of a login there{advice}"
     );
     Ok(())
 }

@@ -94,7 +94,7 @@ fn read(options: &Options, around: &Surroundings) -> Option<Launch> {
 }
 
 fn settle(options: &Options, settler: &mut Settler) {
-    if deepspeed_backend(options).is_some() {
+    if deepspeed_backend(options).is_some() && !settler.identity.is_launched {
         return;
     }
     let host = options.get("main_process_ip");

@@ -163,6 +163,11 @@ fn read_node(options: &Options, _: &Surroundings) -> Option<Launch> {
 
 /// Alone, it takes the first address that `hostname -I` prints on the first host.
 fn settle(options: &Options, settler: &mut Settler) {
+    if settler.identity.is_launched {
+        let address = settler.head.address.to_string();
+        settler.supply_place(options, ["master_addr", "node_rank"], address);
+        return;
+    }
     let rank = options.typed("node_rank").and_then(|rank| rank.parse().ok());
     let is_ranked_alike = settler.identity.inferred.is_some() && rank == settler.identity.node_rank;
     if is_ranked_alike && options.get("master_addr").is_none() {

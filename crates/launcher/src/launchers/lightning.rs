@@ -45,6 +45,8 @@ pub(super) fn detect(call: &Call, _: &Surroundings) -> Option<Launch> {
         return None;
     }
     let nodes = stated.or(call.variable("WORLD_SIZE")).unwrap_or(crate::command::UNKNOWN);
-    let launch = Launch::placed(NAME, Some(nodes), Some(rank), host, call.variable("MASTER_PORT"));
+    // Other frameworks take the same variables.
+    let name = if trainers.is_some() { NAME } else { "PyTorch" };
+    let launch = Launch::placed(name, Some(nodes), Some(rank), host, call.variable("MASTER_PORT"));
     Some(Launch { waits_at: launch.waits_at.filter(|_| trainers.is_some()), ..launch })
 }

@@ -28,7 +28,8 @@ pub(super) fn detect(call: &Call, around: &Surroundings) -> Option<Launch> {
             && !["localhost", &around.hostname].iter().any(|own| is_same_host(host, own))
     };
     let has_peers = counts_several.unwrap_or(
-        number("NODE_RANK").is_some_and(|rank| rank > 0)
+        options.has_any("hostfile")
+            || number("NODE_RANK").is_some_and(|rank| rank > 0)
             || number("LOCAL_WORLD_SIZE").is_some_and(|local| local < ranks)
             || ranks > 1 && call.variable("MASTER_ADDR").is_some_and(names_another),
     );

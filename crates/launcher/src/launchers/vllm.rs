@@ -47,5 +47,12 @@ fn read(options: &Options, _: &Surroundings) -> Option<Launch> {
 }
 
 fn settle(options: &Options, settler: &mut Settler) {
-    settler.supply_place(options, ["master-addr", "node-rank"], settler.head.address.to_string());
+    let address = settler.head.address.to_string();
+    let rank = settler.supply_place(options, ["master-addr", "node-rank"], address);
+    // Only the first node serves requests, unless a load balancer is to call each.
+    let is_chosen = options
+        .has_any("headless data_parallel_rank data_parallel_external_lb data_parallel_hybrid_lb");
+    if rank > Some(0) && !is_chosen {
+        settler.add_word(options, "--headless".into());
+    }
 }

@@ -154,11 +154,11 @@ fn variables_alone_never_hold_a_job_for_long() {
         ("RANK=1 WORLD_SIZE=2 MASTER_ADDR=a MASTER_PORT=7", "pytorch-7 host 1/2 0/?/? dials a"),
         (
             "NODE_RANK=0 WORLD_SIZE=2 MASTER_ADDR=a MASTER_PORT=7",
-            "lightning-7 host 0/2 0/?/? hosts a",
+            "pytorch-7 host 0/2 0/?/? hosts a",
         ),
         (
             "NODE_RANK=1 NNODES=2 RANK=8 WORLD_SIZE=16 MASTER_ADDR=a",
-            "lightning-0 host 1/2 0/?/? dials a",
+            "pytorch-0 host 1/2 0/?/? dials a",
         ),
         (
             "LWS_LEADER_ADDRESS=v-0.v.ns LWS_GROUP_SIZE=4 LWS_WORKER_INDEX=3",
@@ -252,6 +252,7 @@ fn signs_of_peers_that_cannot_be_found_leave_the_job_unchecked() {
         ("WORLD_SIZE=16 LOCAL_WORLD_SIZE=8 python t.py", "pass --nnodes N"),
         ("WORLD_SIZE=16 MASTER_ADDR=a python t.py", "pass --nnodes N"),
         ("unheard-of run --nnodes 2 t.py", "pass --nnodes N"),
+        ("unheard-of run --hostfile hosts t.py", "pass --nnodes N"),
         ("mpirun --host a,b ./app", "mpirun starts the job's other nodes"),
         ("srun -N2 torchrun --nnodes 2 --master_addr a t.py", "srun starts"),
     ] {
@@ -267,7 +268,10 @@ fn a_launcher_that_is_told_only_its_size_is_given_its_place() {
             "accelerate launch --num_machines 4 t.py",
             "accelerate launch --num_machines 4 --main_process_ip=fd00::1 --machine_rank=3 t.py",
         ),
-        ("vllm serve M --nnodes 4", "vllm serve M --master-addr=fd00::1 --node-rank=3 --nnodes 4"),
+        (
+            "vllm serve M --nnodes 4",
+            "vllm serve M --master-addr=fd00::1 --node-rank=3 --headless --nnodes 4",
+        ),
         ("vllm serve M --nnodes 4 --master-addr a", "vllm serve M --nnodes 4 --master-addr a"),
         ("vllm serve M --nnodes 2", "vllm serve M --nnodes 2"),
     ] {

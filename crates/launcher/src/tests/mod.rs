@@ -6,6 +6,7 @@ use railcheck_model::{Control, Evidence, Head, NodePlan, Plan, Transport};
 use super::*;
 
 mod inferred;
+mod launched;
 
 const STEP: &str = "SLURM_JOB_ID=71 SLURM_STEP_ID=2 SLURM_JOB_NUM_NODES=9 SLURM_STEP_NUM_NODES=4 \
     SLURM_NODEID=3 SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=2(x3),1 SLURM_STEP_NUM_TASKS=7 \
@@ -205,6 +206,15 @@ fn settled(command: &str, variables: &str, head: &str) -> String {
 /// Any faults come first.
 fn settled_with(around: &Surroundings, head: &str, addresses: &Addresses) -> String {
     let identity = identify(around, &Flags { has_coordinator: true, ..Flags::default() }).unwrap();
+    settled_as(around, &identity, head, addresses)
+}
+
+fn settled_as(
+    around: &Surroundings,
+    identity: &Identity,
+    head: &str,
+    addresses: &Addresses,
+) -> String {
     let control = Control { interface: "eth0".into(), address: "10.0.0.2".parse().unwrap() };
     let plan = Plan {
         transport: Transport::Tcp,
@@ -218,7 +228,7 @@ fn settled_with(around: &Surroundings, head: &str, addresses: &Addresses) -> Str
         nodes: vec![NodePlan { control: Some(control), ..NodePlan::default() }],
         launcher_env: [].into(),
     };
-    let settlement = settle(around, &identity, &plan, addresses);
+    let settlement = settle(around, identity, &plan, addresses);
     let command = settlement.rewrite(&around.command.iter().map(Into::into).collect_vec());
     let command = command.iter().map(|word| word.display().to_string());
     let env = settlement.env.iter().map(|(name, value)| format!("{name}={value}"));

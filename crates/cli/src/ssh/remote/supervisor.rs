@@ -145,7 +145,7 @@ impl Supervisor {
     async fn start_node(&mut self, place: &Place) -> Result<()> {
         let Fitted { folder, variables, .. } = self.fitted.take().context("nothing is prepared")?;
         let mut command = super::own_command("node");
-        command.current_dir(folder).env_clear().envs(variables).envs(place.torchrun_variables());
+        command.current_dir(folder).env_clear().envs(variables).envs(place.variables());
         let (near, far) = UnixStream::pair()?;
         let ((stdout, stdouts_end), (stderr, stderrs_end)) = (io::pipe()?, io::pipe()?);
         command.stdin(OwnedFd::from(far)).stdout(stdouts_end).stderr(stderrs_end);

@@ -9,9 +9,8 @@ use crate::{
     torchrun::{Torchrun, variable},
 };
 
-/// For the torchrun from which the job's identity comes. Returns whether there is one.
-pub(crate) fn settle_typed(settler: &mut Settler) -> bool {
-    let Some(torchrun) = Torchrun::find(settler.around) else { return false };
+/// For the torchrun from which the job's identity comes.
+pub(crate) fn settle_typed(torchrun: &Torchrun, settler: &mut Settler) {
     let source = settler.addresses.source;
     let mut settings = Vec::new();
     let typed_address = torchrun.option("local_addr").and_then(|text| text.parse::<IpAddr>().ok());
@@ -44,7 +43,6 @@ pub(crate) fn settle_typed(settler: &mut Settler) -> bool {
             None => settler.set(&variable(name), value),
         }
     }
-    true
 }
 
 /// For a torchrun in a script. It may have been misread, so nothing that it is given is replaced.
