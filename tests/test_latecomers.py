@@ -103,6 +103,15 @@ def test_each_pod_in_turn_comes_back_at_another_address(hosts):
         assert "not every node reaches" not in pods[rank].stderr
 
 
+def test_the_first_pod_finds_all_its_peers_though_its_old_address_swallows_calls(hosts):
+    pods = start_pods(hosts)
+    hosts[0].firewall("ip daddr 10.1.0.1 tcp flags == syn drop")
+    pods[0].kill()
+    hosts[2].sh("until ss -Htn state syn-sent | grep -q .; do sleep 0.05; done")
+    hosts[0].move_to("10.1.0.50/24")
+    assert "agreed: 3 nodes" in started(hosts[0], pod(hosts, 0)).stderr
+
+
 def test_a_pod_that_is_known_only_by_pytorchs_variables_comes_back(hosts):
     def start(host):
         env = torch_place(hosts, host) | {"KUBERNETES_SERVICE_HOST": "unused"}
@@ -115,7 +124,8 @@ def test_a_pod_that_is_known_only_by_pytorchs_variables_comes_back(hosts):
     hosts[0].start(sys.executable, "-c", HOLD_PORT, 29500)
     for run in pods[1:]:
         run.kill()
-    started(hosts[2], start(hosts[2]))
+    said = started(hosts[2], start(hosts[2])).stderr
+    assert "warning[node-missing]: 1 of the job's 3 nodes did not answer" in said
 
 
 def test_a_container_whose_command_is_pid_1_comes_back(hosts):

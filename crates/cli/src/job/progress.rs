@@ -83,6 +83,12 @@ impl Progress {
     }
 
     pub(crate) fn tell(&self, event: Event) {
+        // A latecomer may hear of its running peers before the job's next round takes it in.
+        let is_late =
+            self.is_deciding() && matches!(self.state.borrow().detail, Some(Detail::Peers { .. }));
+        if is_late && matches!(event, Event::Accepted { .. }) {
+            return;
+        }
         self.state.borrow_mut().is_deciding = match &event {
             Event::Progress(round) => round.peers_are_running,
             event => matches!(event, Event::Asked | Event::Measuring(_)),

@@ -40,6 +40,8 @@ const TIME_TO_FIND_OWN_HOST: Duration = Duration::from_secs(5);
 const TIME_TO_FREE_A_PORT: Duration = Duration::from_secs(2);
 /// For whatever holds a port of this machine to show that it hosts the job already.
 const TIME_TO_ANSWER_LOCALLY: Duration = Duration::from_secs(1);
+/// A first node that comes back at another address waits only seconds for its running peers.
+const TIME_TO_TRY_AN_OLD_ADDRESS: Duration = Duration::from_millis(1500);
 
 /// Where a job's own coordinator is, and what this node shows it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -187,7 +189,10 @@ impl Dialer {
     }
 
     async fn connect(&self, host: &str, port: u16) -> io::Result<Result<Box<dyn Io>, Denial>> {
-        let stream = TcpStream::connect((host, port)).await?;
+        let stream = match self.to.is_lasting {
+            true => connect_briefly(host, port).await?,
+            false => TcpStream::connect((host, port)).await?,
+        };
         stream.set_nodelay(true)?;
         let since = self.other_command_since.get();
         let takes_other_command = since.is_some_and(|at| at.elapsed() >= TIME_TO_FIND_OWN_HOST);
@@ -251,6 +256,18 @@ impl Dialer {
         let (claim, listed) = (self.to.claim.clone(), self.to.listed.clone());
         Settings { claim, listed, secrets: self.to.secrets.clone(), timeout: self.to.timeout }
     }
+}
+
+async fn connect_briefly(host: &str, port: u16) -> io::Result<TcpStream> {
+    let mut result = Err(io::ErrorKind::NotFound.into());
+    for address in tokio::net::lookup_host((host, port)).await? {
+        let connecting = timeout(TIME_TO_TRY_AN_OLD_ADDRESS, TcpStream::connect(address));
+        result = connecting.await.unwrap_or_else(|late| Err(late.into()));
+        if result.is_ok() {
+            break;
+        }
+    }
+    result
 }
 
 #[async_trait]

@@ -8,7 +8,7 @@ use railcheck_api::{
     history::ProbeLog,
     protocol::{Answered, Ask, Joining},
 };
-use railcheck_model::{Head, Outcome, Policy, ProbeMode, probe::End};
+use railcheck_model::{Code, Finding, Head, Outcome, Policy, ProbeMode, Severity, probe::End};
 use tokio::{sync::watch, task::spawn_blocking, time::Instant};
 
 use super::{fit, is_head};
@@ -88,9 +88,30 @@ pub(super) async fn check(
     };
     if let Some(plan) = &mut outcome.plan {
         plan.head = plan.head.take().or_else(|| absent_head(joining, running));
+        outcome.findings.extend(unheard_nodes(joining, node_count));
     }
     let outdated = outcome.plan.as_ref().and_then(|plan| refusal::outdated_nodes(&[joining], plan));
     Some((outdated.map_or(Outcome { node_count, ..outcome }, refused), inputs))
+}
+
+/// It refuses nothing, since nodes that come back one by one would keep each other out.
+fn unheard_nodes(joining: &Joining, heard: usize) -> Option<Finding> {
+    let size = joining.node_count.filter(|_| joining.most_nodes.is_none())? as usize;
+    (heard < size).then(|| Finding {
+        code: Code::NodeMissing,
+        severity: Severity::Warning,
+        nodes: Vec::new(),
+        more_nodes: 0,
+        message: format!(
+            "{} of the job's {size} nodes did not answer, and went unchecked",
+            size - heard
+        ),
+        evidence: Vec::new(),
+        remedy: Some(
+            "a node that is away is checked when it comes back; one that is running may be cut off"
+                .into(),
+        ),
+    })
 }
 
 async fn follow(
