@@ -3,10 +3,13 @@
 import gzip
 import re
 
+import pytest
+
 from harness import downloads
 from harness.diagnosis import possible_causes
+from harness.process import expect_all
 from harness.recipes import recipe
-from harness.workloads import ROOT
+from harness.workloads import FOLDER, ROOT
 
 SAMPLES = ROOT / "crates/diagnose/tests/samples"
 
@@ -59,3 +62,29 @@ def test_a_ucx_that_offers_only_tcp_over_ipoib(cluster):
     for ucx_setting in ({"UCX_NET_DEVICES": "mlx5_0:1"}, {"UCX_TLS": "rc,ud,sm"}):
         log = host.start("ucx_info", "-p", "-u", "t", env=ucx_setting).wait().output
         assert possible_causes(host, log)[0] == "library-lacks-rdma", log
+
+
+@pytest.mark.parametrize(
+    ("fault", "likeliest", "cause"),
+    [
+        ("drop", "probe-failed", "probe-failed"),
+        ("reject", "node-missing", "probe-failed"),
+        ("nomaster", "probe-failed", "probe-failed"),
+        ("mtu 1500", "probe-failed", "mtu-mismatch"),
+    ],
+)
+def test_gloo_on_the_faults_that_only_probes_find(cluster, fault, likeliest, cause):
+    safe, risky = cluster.add_network("safe"), cluster.add_network("risky", mtu=9000)
+    pair = [cluster.add_host(f"n{number}") for number in (1, 2)]
+    for number, host in enumerate(pair, start=1):
+        host.attach(safe, "safe", f"10.2.0.{number}/24")
+        host.attach(risky, "risky", f"10.1.0.{number}/24", mtu=9000)
+        if fault in ("drop", "reject"):
+            host.firewall(f"iifname risky tcp flags == syn {fault}")
+        else:
+            cluster.switch.sh(f"ip link set {host.name}-risky {fault}")
+    job = [downloads.torch() / "python", FOLDER / "hasty_gloo.py", pair[0].address]
+    env = {"GLOO_SOCKET_IFNAME": "risky"}
+    ranks = expect_all((host.start(*job, rank, env=env) for rank, host in enumerate(pair)), 1)
+    found = possible_causes(pair[0], *(rank.output for rank in ranks))
+    assert found[0] == likeliest and cause in found, ranks

@@ -159,3 +159,12 @@ def test_ucx_on_crossed_rails(lab, guests):
     working = start_perftest(planned(guests, result), 13338).expect(0, timeout=300)
     assert "Final:" in working.output and "rc_verbs/rxe" in working.output, working
     assert causes(lab.switch, working.output) == []
+
+
+def test_a_ucx_without_verbs_beside_working_ports(lab, guests):
+    """Such a build lacks the module that is hidden here."""
+    ask = f"UCX_NET_DEVICES=rxe0:1 {supplies.ucx()}/ucx_info -p -u t 2>&1 || true"
+    hide = f"mount -t tmpfs tmpfs {supplies.ucx().parent}/lib/ucx"
+    assert causes(lab.switch, guests[0].sh(ask)) == []
+    log = guests[0].run("unshare", "--mount", "sh", "-ec", f"{hide}; {ask}")
+    assert causes(lab.switch, log) == ["library-lacks-rdma"], log

@@ -2,7 +2,7 @@
 
 use crate::{
     Alone, Flags, Surroundings,
-    launchers::{Extent, Launch},
+    launchers::{Extent, Launch, kubernetes},
 };
 
 /// Has an elastic job meet, if it has a place to and a command to stay beside. Gives its most nodes.
@@ -17,7 +17,7 @@ pub(crate) fn let_elastic_job_meet(
     let (least, most) = launch.node_range?;
     (launch.alone, launch.node_count, launch.node_rank) = (None, Some(least), None);
     // Its later nodes come from other allocations and steps.
-    launch.enclosures.retain(|enclosure| matches!(enclosure.extent, Extent::Allocation(None)));
+    launch.enclosures.retain(|enclosure| enclosure.kind == kubernetes::NAMESPACE);
     Some(most)
 }
 

@@ -25,6 +25,7 @@ struct Context<'a> {
     owners: HashMap<IpAddr, Vec<&'a Host>>,
     /// No two hosts' GIDs share a subnet, so differing subnets mean nothing.
     is_routed: bool,
+    has_failed_dial: bool,
     has_mlx_provider: bool,
     is_ucx_stranded: bool,
     ucx_names_its_lack: bool,
@@ -84,6 +85,8 @@ impl<'a> Context<'a> {
             // Two hosts that stalled at their first ports may merely have shown different rails.
             is_routed: subnets.iter().filter(|own| own.len() > 1).count() > 1
                 && subnets.iter().flatten().all_unique(),
+            has_failed_dial: hosts
+                .has_error(|error| matches!(error, Error::Dial(Dialler::Gloo, ..))),
             has_mlx_provider: hosts.all.iter().any(is_mlx)
                 || hosts.has_error(|error| error == Error::AddressTable),
             is_ucx_stranded: hosts.has_error(|error| {
@@ -120,6 +123,10 @@ impl<'a> Context<'a> {
             Error::CannotPinMemory => &wording::MEMLOCK,
             Error::NoPartition => &wording::NO_PARTITION,
             Error::Dial(dialler, address, failure) => self.dial(host, dialler, address, failure),
+            // The end that dialled says more.
+            Error::NeverConnected if self.has_failed_dial => return None,
+            Error::NeverConnected => &wording::NEVER_CONNECTED,
+            Error::StreamStalled => &wording::STREAM_STALLED,
             Error::WrongProcess => &wording::WRONG_PROCESS,
             Error::OnlyLocalTransports if self.ucx_names_its_lack => return None,
             Error::OnlyLocalTransports if self.has_mlx_provider => &wording::NO_DC,
@@ -135,6 +142,7 @@ impl<'a> Context<'a> {
             Error::NoRdmaVan => &wording::NO_RDMA_VAN,
             Error::UnknownVan => &wording::UNKNOWN_VAN,
             Error::RdmaAddressUnresolved => &wording::ROOT_ADDRESS,
+            Error::CannotBind => &wording::OWN_ADDRESS,
             Error::AddressTable | Error::PeerLeft(_) | Error::Unexplained => return None,
         })
     }

@@ -271,6 +271,19 @@ pub(super) const NO_ANSWER: Wording = Wording {
         `railcheck check` probes each network, and tells these causes apart.",
     next: None,
 };
+pub(super) const NEVER_CONNECTED: Wording = Wording {
+    could_also_be: &[WrongInterface, HostnameUnreachable, NodeMissing],
+    message: "Gloo's ranks had met, and then could not connect to each other in time",
+    ..NO_ANSWER
+};
+pub(super) const STREAM_STALLED: Wording = Wording {
+    code: ProbeFailed,
+    could_also_be: &[MtuMismatch, NodeMissing],
+    message: "a TCP connection was made, and its data then went unacknowledged",
+    remedy: "If that was the job's first large message, a switch drops full-size packets: raise \
+        its MTU, or lower the hosts'. If the job had been running, a link or a host went down.",
+    next: None,
+};
 pub(super) const LOOPBACK_NAME: Wording = Wording {
     code: HostnameUnreachable,
     could_also_be: &[],
@@ -370,4 +383,11 @@ pub(super) const ROOT_ADDRESS: Wording = Wording {
     remedy: "DMLC_PS_ROOT_URI must be the scheduler's IPoIB or RoCE address, and DMLC_NODE_HOST \
         each host's own. `railcheck run` sets both.",
     next: INVENTORY,
+};
+pub(super) const OWN_ADDRESS: Wording = Wording {
+    could_also_be: &[],
+    message: "BytePS could not listen at its own address",
+    remedy: "With RDMA, DMLC_NODE_HOST must be the host's IPoIB or RoCE address, which `railcheck \
+        run` sets. On the scheduler, DMLC_PS_ROOT_PORT must also be free.",
+    ..ROOT_ADDRESS
 };

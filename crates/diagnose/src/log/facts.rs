@@ -79,6 +79,10 @@ pub(crate) enum Error {
     CannotPinMemory,
     NoPartition,
     Dial(Dialler, Option<IpAddr>, DialFailure),
+    /// Gloo says this at both ends, the one that dials and the one that listens.
+    NeverConnected,
+    /// The kernel gave up on a TCP connection that had been made.
+    StreamStalled,
     /// A connection reached another rank than the one that was dialled.
     WrongProcess,
     NoTransportToPeer,
@@ -93,6 +97,8 @@ pub(crate) enum Error {
     NoRdmaVan,
     UnknownVan,
     RdmaAddressUnresolved,
+    /// BytePS, at its own address.
+    CannotBind,
     /// What follows on every other host when one has failed.
     PeerLeft(Option<IpAddr>),
     /// A failure that does not give its cause.

@@ -88,8 +88,7 @@ const MARKERS: &[(&str, Meaning)] = &[
     ("not available, please use one", Read(ucx_lack)),
     (" transport to ", Read(ucx_unreachable)),
     ("dest_addr=", Read(ucx_dial)),
-    ("retry count exceeded", Read(|text| retries(text.before))),
-    ("retry counter exceeded", Read(|text| retries(text.before))),
+    ("ransport retry count", Read(retries)),
     ("unhandled timeout error", Is(Error::Unacknowledged(NO_GIDS))),
     ("Please set max locked memory", Is(Error::CannotPinMemory)),
     ("find specified pkey", Is(Error::NoPartition)),
@@ -114,6 +113,8 @@ const MARKERS: &[(&str, Meaning)] = &[
     // BytePS
     ("unsupported van type: ", Read(van)),
     ("(RDMA_CM_EVENT_", Read(connection_manager)),
+    ("Resolve RDMA address failed", Is(Error::RdmaAddressUnresolved)),
+    ("!= (-1) bind failed", Is(Error::CannotBind)),
 ];
 const _: () = assert!(MARKERS.len() <= 64);
 
@@ -215,9 +216,9 @@ fn completion(text: Around<'_>) -> Option<Message> {
     })
 }
 
-fn retries(before: &str) -> Option<Message> {
-    let is_transport = before.ends_with("ransport ");
-    error_if(is_transport, Error::Unacknowledged(NO_GIDS))
+fn retries(text: Around<'_>) -> Option<Message> {
+    let is_exceeded = text.after.trim_start_matches("er").starts_with(" exceeded");
+    error_if(is_exceeded, Error::Unacknowledged(NO_GIDS))
 }
 
 /// UCX tries registrations that may fail, and says so below the level of an error.
@@ -273,6 +274,9 @@ fn closed(text: Around<'_>) -> Option<Message> {
 }
 
 fn gloo_mesh(text: Around<'_>) -> Option<Message> {
+    if text.after.contains("] Connect timeout") {
+        return error(Error::NeverConnected);
+    }
     // What the pair says, if anything, is read by its own marker.
     error_if(!text.after.contains("tcp/pair.cc"), Error::Unexplained)
 }
@@ -285,6 +289,9 @@ fn gloo_pair(text: Around<'_>) -> Option<Message> {
         Some(target) => dial(Dialler::Gloo, target, said),
         None if said.starts_with("no error") => dial(Dialler::Gloo, "", "refused"),
         None if said.starts_with("Connection closed") => None,
+        None if said.contains("]:") && said.contains(": Connection timed out") => {
+            error(Error::StreamStalled)
+        }
         None if said.starts_with("Read error") => error(Error::PeerLeft(None)),
         None => error(Error::Unexplained),
     }

@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 use railcheck_model::{
-    Cause, CauseKind, ChosenDevice, Code, Decision, Finding, HostChoices, Inventory, Library, Link,
-    NodePlan, Plan, Policy, PortFact, Seen, Severity, Text, Unused, hostlist,
+    Cause, CauseKind, ChosenDevice, Decision, Finding, HostChoices, Inventory, Library, Link, Plan,
+    Policy, PortFact, Seen, Severity, Text, Unused, hostlist,
 };
 
 use super::{
-    MOST_NODES, Pasted,
+    MOST_NODES, Pasted, gids,
     inventory::{self, default_gid},
     node::Node,
 };
@@ -133,7 +133,7 @@ impl Judgement {
             CauseKind::RailMtus { .. } => Worth::Finding,
             _ => Worth::Nothing,
         });
-        self.findings.extend(plan.and_then(|plan| misleading_gids(nodes, &plan)));
+        self.findings.extend(plan.and_then(|plan| gids::fault(nodes, &plan)));
     }
 
     fn compare_interfaces(&mut self, nodes: &[&Node]) {
@@ -217,47 +217,6 @@ fn lacks_only_gids(cause: &Cause) -> bool {
     let mut blamed = cause.evidence.iter().filter(|(_, places)| cause.nodes.contains(&places[0]));
     blamed.all(|(seen, _)| {
         matches!(seen, Seen::Ports(_, PortFact::LinkLocal | PortFact::GidKind(..)))
-    })
-}
-
-/// The planner mends this without a word, but here it is what a job run alone would fail on.
-fn misleading_gids(nodes: &[&Node], plan: &Plan) -> Option<Finding> {
-    let first_of = |(node, planned): (&&Node, &NodePlan)| {
-        planned.rails.iter().find_map(|rail| {
-            let mut ports = node.ports.iter();
-            let port =
-                ports.find(|own| own.device.name == rail.device && own.number == rail.port)?;
-            let default = default_gid(&port.gids)?;
-            let right = port.gids.iter().find(|gid| Some(gid.index) == rail.gid_index)?;
-            (right.address().is_ipv4() && right.gid != default.gid).then(|| {
-                let evidence = format!(
-                    "{}  {} has {} at index {}, and its rail's {} at {}",
-                    node.name,
-                    rail.device,
-                    default.address(),
-                    default.index,
-                    right.address(),
-                    right.index
-                );
-                (node.name.clone(), evidence)
-            })
-        })
-    };
-    let (hosts, evidence): (Vec<_>, Vec<_>) =
-        nodes.iter().zip(&plan.nodes).filter_map(first_of).unzip();
-    let list = hostlist::brief(hosts.iter().map(|name| name.as_str()));
-    (!hosts.is_empty()).then(|| Finding {
-        code: Code::GidUnusable,
-        severity: Severity::Warning,
-        nodes: hosts,
-        more_nodes: 0,
-        message: format!("on {list}, the GID that libraries take by default is not on the rail"),
-        evidence: evidence.into_iter().take(6).collect(),
-        remedy: Some(
-            "Name the rails' network in NCCL_IB_ADDR_RANGE, or start the job through `railcheck \
-             run`, which finds each port's index."
-                .into(),
-        ),
     })
 }
 

@@ -1,5 +1,6 @@
 //! Reads the output of network tools, and works out which host each line is of.
 
+mod gids;
 mod inventory;
 mod judge;
 mod node;

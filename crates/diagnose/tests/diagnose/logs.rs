@@ -47,6 +47,20 @@ fn real_logs_give_their_cause() {
 }
 
 #[test]
+fn real_logs_of_byteps_name_the_address_at_fault() {
+    for (name, whose) in [
+        ("byteps-root-on-ethernet.log", "DMLC_PS_ROOT_URI"),
+        ("byteps-root-unrouted.log", "DMLC_PS_ROOT_URI"),
+        ("byteps-node-on-ethernet.log", "its own address"),
+    ] {
+        let diagnosis = of_log(sample(name));
+        let finding = &diagnosis.findings.iter().exactly_one().expect(name).finding;
+        assert_eq!(finding.code, Code::SettingOverridden);
+        assert!(finding.message.contains(whose), "{name}: {}", finding.message);
+    }
+}
+
+#[test]
 fn the_report_shows_who_differs_and_what_to_run() {
     insta::assert_snapshot!(report(&of_log(sample("no-device-on-one-2.21.log"))));
 }

@@ -35,6 +35,8 @@ probe-failed
     Message:    connect() to 10.0.0.2:1024 failed
     A process or daemon was unable to complete a TCP connection
     [../gloo/transport/tcp/pair.cc:799] connect [10.0.0.2]:4100: Connection timed out
+    Gloo connectFullMesh failed with [../gloo/transport/tcp/pair.h:311] Connect timeout [none]
+    [../gloo/transport/tcp/pair.cc:339] writev [10.0.0.2]:4100: Connection timed out
 node-missing
     socketPollConnect: connect to 10.0.0.2<41000> returned Connection refused, exceeded error retry count after 35 attempts
     DistStoreError: Timed out after 601 seconds waiting for clients. 1/2 clients joined.

@@ -77,7 +77,7 @@ fn the_planners_faults_show_in_the_tools_that_can_show_them() {
         ("mtu-differs-on-one-rail.json", ibv_devinfo, "mtu-mismatch"),
         ("rails-crossed.json", show_gids, "rails-crossed"),
         ("rails-crossed.json", all_tools, "rails-crossed"),
-        ("roce-v1-only-on-one.json", all_tools, "gid-unusable"),
+        ("roce-v1-only-on-one.json", all_tools, "gid-unusable n1"),
     ];
     for (name, tool, code) in cases {
         let diagnosis = printed(&scenario(name), tool);

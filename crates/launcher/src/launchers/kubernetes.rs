@@ -4,6 +4,7 @@
 use super::{Enclosure, Launch, job_id};
 use crate::{Error, Surroundings};
 
+pub(crate) const NAMESPACE: &str = "Kubernetes namespace";
 pub(crate) const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
@@ -21,5 +22,5 @@ pub(super) fn detect(around: &Surroundings) -> Result<Option<Launch>, Error> {
 /// Names of Jobs and pods repeat from one namespace to the next.
 pub(super) fn namespace(around: &Surroundings) -> Option<Enclosure> {
     let id = format!("namespace-{}", around.namespace.as_ref()?.trim());
-    Some(Enclosure::allocation("Kubernetes namespace", &id, None))
+    Some(Enclosure::allocation(NAMESPACE, &id, None))
 }

@@ -33,5 +33,6 @@ pub(super) fn detect(call: &Call, around: &Surroundings) -> Option<Launch> {
             || number("LOCAL_WORLD_SIZE").is_some_and(|local| local < ranks)
             || ranks > 1 && call.variable("MASTER_ADDR").is_some_and(names_another),
     );
-    has_peers.then(|| Launch::by("the command, which seems to have other nodes,"))
+    (has_peers && !options.has_any("help"))
+        .then(|| Launch::by("the command, which seems to have other nodes,"))
 }
