@@ -145,12 +145,12 @@ def start_perftest(ends, port):
 def test_ucx_on_crossed_rails(lab, guests):
     cross_rails(lab, guests[2])
     try:
-        stuck = start_perftest(alone(guests), 13337).wait_for("rc_verbs/rxe")
+        stuck = start_perftest(alone(guests), 13337).wait_for("no route to")
         assert not stuck.has_ended_within(15) or stuck.code != 0, stuck
     finally:
         expect_all(it.start_script("kill -9 $(cat perftest) || true") for it in alone(guests))
-    # It stalls without a word, so only the tools' output shows why.
-    assert diagnose(lab.switch, stuck.output)["conclusion"] == "unclear"
+    assert causes(lab.switch, stuck.output) == ["rails-crossed"]
+    # Only the tools' output shows which end is at fault.
     both = diagnose(lab.switch, stuck.output, *tool_output(guests))
     assert blamed(both) == {"rails-crossed": ["g3"]}
 

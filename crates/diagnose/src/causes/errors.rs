@@ -132,6 +132,7 @@ impl<'a> Context<'a> {
             Error::OnlyLocalTransports if self.has_mlx_provider => &wording::NO_DC,
             Error::OnlyLocalTransports => &wording::ONLY_SHARED_MEMORY,
             Error::NoTransportToPeer => &wording::NO_TRANSPORT_TO_PEER,
+            Error::UnroutedRail => &wording::UNROUTED_RAIL,
             // Beside rc, nothing is lost.
             Error::UcxLacks(UcxLack::Dc) if !self.is_ucx_stranded => return None,
             Error::UcxLacks(UcxLack::Dc) => &wording::DC_MISSING,

@@ -173,6 +173,13 @@ pub(super) const ACROSS_SUBNETS: Wording = Wording {
         them in the same order, and set NCCL_CROSS_NIC=0. `railcheck check` probes each rail.",
     next: None,
 };
+pub(super) const UNROUTED_RAIL: Wording = Wording {
+    could_also_be: &[GidUnusable, FabricSplit, RailMissing],
+    message: "UCX paired a RoCE port with a peer's address to which that port has no route",
+    remedy: "Check that every host has its rails in the same order, or start the job through \
+        `railcheck run`, which matches them by network.",
+    ..ACROSS_SUBNETS
+};
 pub(super) const UNLIKE_GIDS: Wording = Wording {
     code: GidUnusable,
     could_also_be: &[FabricSplit, RailsCrossed],

@@ -86,6 +86,8 @@ pub(crate) enum Error {
     /// A connection reached another rank than the one that was dialled.
     WrongProcess,
     NoTransportToPeer,
+    /// UCX has no route from a RoCE port to the one that it is paired with.
+    UnroutedRail,
     /// UCX has shared memory and nothing else.
     OnlyLocalTransports,
     UcxLacks(UcxLack),

@@ -351,6 +351,13 @@ fn ucx_lack(text: Around<'_>) -> Option<Message> {
 fn ucx_unreachable(text: Around<'_>) -> Option<Message> {
     let is_ucx = text.before.contains("UCX") && text.before.contains("ERROR")
         || text.before.ends_with("no active messages");
+    let lacks_route = |attempt: &str| {
+        let lane = attempt.split_once(" - no route to ").and_then(|(lane, _)| lane.split_once('/'));
+        lane.is_some_and(|(transport, _)| is_rdma_transport(transport))
+    };
+    if is_ucx && text.after.split(", ").any(lacks_route) {
+        return error(Error::UnroutedRail);
+    }
     let mut tried = text.after.split(' ').filter_map(|word| word.split_once('/')).peekable();
     let is_local =
         tried.peek().is_some() && !tried.any(|(transport, _)| is_network_transport(transport));

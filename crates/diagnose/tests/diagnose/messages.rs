@@ -37,6 +37,8 @@ probe-failed
     [../gloo/transport/tcp/pair.cc:799] connect [10.0.0.2]:4100: Connection timed out
     Gloo connectFullMesh failed with [../gloo/transport/tcp/pair.h:311] Connect timeout [none]
     [../gloo/transport/tcp/pair.cc:339] writev [10.0.0.2]:4100: Connection timed out
+rails-crossed
+    UCX  ERROR   no active messages transport to <no debug data>: tcp/eth0 - not available, rc_verbs/rxe0:1 - no route to 10.10.1.3:0 from rail0 (idx 3), lo (idx 1), or local route
 node-missing
     socketPollConnect: connect to 10.0.0.2<41000> returned Connection refused, exceeded error retry count after 35 attempts
     DistStoreError: Timed out after 601 seconds waiting for clients. 1/2 clients joined.
