@@ -26,11 +26,9 @@ pub(crate) struct Reading {
     /// Handed to the kernel or card, and then acknowledged.
     pub(crate) queued: u64,
     pub(crate) bytes: u64,
-    /// These are the kernel's, where it counts.
+    /// These two are the kernel's, where it counts.
     pub(crate) waited_for_network: Duration,
     pub(crate) waited_for_peer: Duration,
-    /// What the path carried, if it has kept up with the sender.
-    pub(crate) unhindered: Option<Rate>,
 }
 
 pub(crate) struct Meter {
@@ -102,12 +100,9 @@ impl Meter {
     }
 
     fn of_sample(&self) -> Throughput {
-        let Reading { bytes, unhindered, .. } = self.last;
-        let took = self.waited_for_network();
+        let (bytes, took) = (self.last.bytes, self.waited_for_network());
         let is_network_bound = took > self.latency;
         let peak = rate(bytes, if is_network_bound { took - self.latency } else { took });
-        // One that has stalled still shows the rate of its first packets.
-        let peak = peak.max(unhindered.filter(|_| bytes >= self.sample_bytes).unwrap_or_default());
         Throughput { rate: rate(bytes, took), peak, is_network_bound, ..Throughput::default() }
     }
 
@@ -126,7 +121,7 @@ fn rate_between(start: Reading, end: Reading) -> Rate {
     rate(end.bytes - start.bytes, end.after - start.before)
 }
 
-pub(crate) fn rate(bytes: u64, time: Duration) -> Rate {
+fn rate(bytes: u64, time: Duration) -> Rate {
     /// No sample arrives sooner.
     const SHORTEST: Duration = Duration::from_micros(5);
     Rate { mbps: (bytes as f64 * 8e-6 / time.max(SHORTEST).as_secs_f64()).round() as u32 }
@@ -183,23 +178,5 @@ mod tests {
         let late = |waited| measure(Load::Sample, [(0, 0, 0), (900, 2, waited)]).1;
         assert!(!late(0).is_network_bound);
         assert_eq!((late(20).rate.mbps, late(20).is_network_bound), (100, true));
-    }
-
-    #[test]
-    fn a_whole_sample_that_waited_only_for_its_sender_has_the_kernels_rate() {
-        let peak = |bytes| {
-            let (after, unhindered) = (MS * 100, Some(Rate { mbps: 5000 }));
-            let reading = Reading {
-                after,
-                bytes,
-                waited_for_network: after,
-                unhindered,
-                ..Reading::default()
-            };
-            let mut meter =
-                Meter::new(Load::Sample, 2 * BYTES, MS / 10, Instant::now() + MS * 9000);
-            meter.take(reading).unwrap().peak.mbps
-        };
-        assert_eq!([2 * BYTES, BYTES].map(peak), [5000, 10]);
     }
 }

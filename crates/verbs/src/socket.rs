@@ -22,6 +22,7 @@ pub fn unacknowledged_bytes(socket: BorrowedFd<'_>) -> io::Result<c_int> {
 pub struct TcpCounters {
     pub acknowledged_bytes: u64,
     pub packets: u32,
+    pub packet_bytes: u32,
     /// Those sent again, less those that the peer says it got twice.
     pub lost: u32,
     pub shortest_round_trip: Duration,
@@ -29,33 +30,29 @@ pub struct TcpCounters {
     pub waited_for_network: Duration,
     /// With the peer's buffer full.
     pub waited_for_peer: Duration,
-    /// The best that it delivered, if it last had to wait for its writer and not for the network.
-    pub unhindered_bytes_a_second: Option<u64>,
 }
 
 /// A counter that an old kernel lacks reads as zero.
 pub fn tcp_counters(socket: BorrowedFd<'_>) -> io::Result<TcpCounters> {
-    /// Its lowest bit is `tcpi_delivery_rate_app_limited`, which libc's struct takes for padding.
-    const FLAGS_BYTE: usize = 7;
-    let mut bytes = [0_u8; size_of::<libc::tcp_info>()];
-    let mut length = bytes.len() as libc::socklen_t;
-    // SAFETY: the struct is all integers, and its bytes are given with their length.
-    let info: libc::tcp_info = unsafe {
-        let (socket, place) = (socket.as_raw_fd(), bytes.as_mut_ptr().cast());
+    let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: the struct is all integers, and its pointer is given with its length.
+    let info = unsafe {
+        let mut info: libc::tcp_info = mem::zeroed();
+        let (socket, place) = (socket.as_raw_fd(), (&raw mut info).cast());
         if libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_INFO, place, &mut length) != 0 {
             return Err(io::Error::last_os_error());
         }
-        mem::transmute(bytes)
+        info
     };
     let for_buffers = info.tcpi_rwnd_limited + info.tcpi_sndbuf_limited;
     Ok(TcpCounters {
         acknowledged_bytes: info.tcpi_bytes_acked,
         packets: info.tcpi_data_segs_out,
+        packet_bytes: info.tcpi_snd_mss,
         lost: info.tcpi_total_retrans.saturating_sub(info.tcpi_dsack_dups),
         shortest_round_trip: Duration::from_micros(info.tcpi_min_rtt.into()),
         waited_for_network: Duration::from_micros(info.tcpi_busy_time.saturating_sub(for_buffers)),
         waited_for_peer: Duration::from_micros(info.tcpi_rwnd_limited),
-        unhindered_bytes_a_second: (bytes[FLAGS_BYTE] & 1 == 1).then_some(info.tcpi_delivery_rate),
     })
 }
 

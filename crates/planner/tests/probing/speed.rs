@@ -121,6 +121,20 @@ fn a_shaper_that_lets_samples_through_does_not_make_all_streams_look_slow() {
 }
 
 #[test]
+fn a_rate_that_no_stream_has_kept_up_is_no_yardstick() {
+    let shaped = |from, to, name: &str, load| {
+        (name == "fast").then(|| match load {
+            _ if from == 1 || to == 1 => at(100),
+            Load::Sample => at(7000),
+            _ if from == 2 && to == 3 => Throughput { is_network_bound: false, ..at(800) },
+            _ if from == 3 && to == 0 => Throughput { peak: Rate { mbps: 6000 }, ..at(800) },
+            _ => at(800),
+        })
+    };
+    assert_eq!(world(4, ProbeMode::Auto, shaped).run().alarms(), [(Code::SlowPath, vec![1])]);
+}
+
+#[test]
 fn a_pair_or_a_whole_rail_is_named_where_no_port_stands_out() {
     for mode in MODES {
         let one_way =

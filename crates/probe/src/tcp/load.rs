@@ -17,7 +17,7 @@ use rustix::{
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::{
-    meter::{Meter, Reading, rate},
+    meter::{Meter, Reading},
     threads::{Abandoned, detached},
 };
 
@@ -33,7 +33,6 @@ const ROUND_TRIPS: u32 = 8;
 const TRICKLE_WINDOW_BYTES: usize = 4 * PIECE_BYTES;
 /// A loss that only a timeout finds takes 200 ms to be counted.
 const LONGEST_TRICKLE: Duration = Duration::from_millis(250);
-const SECOND: Duration = Duration::from_secs(1);
 const FIRST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_WAIT: Duration = Duration::from_millis(2);
 
@@ -70,10 +69,12 @@ fn fill(
     };
     let first = counters(stream)?;
     let latency = first.shortest_round_trip * ROUND_TRIPS;
-    let mut meter = Meter::new(load, SAMPLE_BYTES as u64, latency, end_by);
+    // The peer's kernel may hold back its word of the last packet.
+    let timed_bytes = SAMPLE_BYTES.saturating_sub(first.packet_bytes as usize + PIECE_BYTES);
+    let mut meter = Meter::new(load, timed_bytes as u64, latency, end_by);
     let (start, mut sent, mut nap) = (Instant::now(), 0, FIRST_NAP);
     while !abandoned() {
-        if (sent as u64) < meter.most_bytes() {
+        if load != Load::Sample || sent < SAMPLE_BYTES {
             sent += write(stream, &block[sent % PIECE_BYTES..])?;
         } else {
             doze(&mut nap);
@@ -86,7 +87,6 @@ fn fill(
             bytes: now.acknowledged_bytes.saturating_sub(first.acknowledged_bytes),
             waited_for_network: now.waited_for_network.saturating_sub(first.waited_for_network),
             waited_for_peer: now.waited_for_peer.saturating_sub(first.waited_for_peer),
-            unhindered: now.unhindered_bytes_a_second.map(|bytes| rate(bytes, SECOND)),
         };
         if let Some(throughput) = meter.take(reading) {
             let TcpCounters { packets, lost, .. } = trickled.unwrap_or(now);
@@ -134,17 +134,15 @@ fn doze(nap: &mut Duration) {
 
 /// Until the caller hangs up. An acknowledgement that is held back would look like a slow path.
 pub(super) async fn receive(stream: &mut TcpStream, load: Load) -> io::Result<()> {
+    if load == Load::Sample {
+        wake_after_bytes(stream.as_fd(), 2 * SAMPLE_BYTES as i32)?;
+    }
     let mut block = Vec::with_capacity(BLOCK_BYTES);
-    let mut due = if load == Load::Sample { SAMPLE_BYTES } else { 0 };
     loop {
-        if load == Load::Sample {
-            wake_after_bytes(stream.as_fd(), due.max(1) as i32)?;
-        }
         sockopt::set_tcp_quickack(&*stream, true)?;
         block.clear();
-        match stream.read_buf(&mut block).await? {
-            0 => return Ok(()),
-            bytes => due = due.saturating_sub(bytes),
+        if stream.read_buf(&mut block).await? == 0 {
+            return Ok(());
         }
     }
 }

@@ -171,14 +171,14 @@ impl<'a> Network<'a> {
             return;
         }
         // A shaper may let most of a sample through at once, so streams are held to a stream.
-        let streams =
-            self.trials.iter().filter(|trial| trial.is_stream && trial.pair == pair).collect_vec();
-        self.unconfirmed_yardstick = streams.is_empty().then_some(pair);
-        let bound = streams
-            .iter()
-            .filter_map(|trial| trial.throughput())
-            .filter(|made| made.is_network_bound);
-        self.usual = Some(bound.map(|made| made.peak).max().map_or(rate, |peak| peak.min(rate)));
+        let streams = || self.trials.iter().filter(|trial| trial.is_stream);
+        let is_confirmed = streams().any(|trial| trial.pair == pair);
+        // Where a node hardly ran, the peak is a guess that can be far too high.
+        let shown = streams()
+            .filter_map(Trial::throughput)
+            .map(|made| made.peak.min(Rate { mbps: made.rate.mbps.saturating_mul(3) / 2 }));
+        self.usual = Some(shown.max().filter(|_| is_confirmed).map_or(rate, |best| best.min(rate)));
+        self.unconfirmed_yardstick = (!is_confirmed).then_some(pair);
     }
 
     fn standard(&self, (from, to): Pair) -> &'static Standard {
