@@ -105,7 +105,7 @@ fn is_only_typed(command: &str, flag: &str) -> bool {
     matches!((command, flag), ("certs", "coordinator") | ("check", "export") | ("nodes", "forget"))
         || matches!(
             (command, flag),
-            ("health", "save" | "slurm")
+            ("health", "node-problem-detector" | "save" | "slurm")
                 | ("check", "pick")
                 | ("jobs", "node")
                 | ("plan", "expect")

@@ -4,6 +4,7 @@
 mod history;
 mod judge;
 mod layout;
+mod rails;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -11,3 +12,4 @@ mod usage;
 pub use history::CounterHistory;
 pub use judge::judge;
 pub use layout::{Layout, write_layout};
+pub use rails::{Rails, rails};

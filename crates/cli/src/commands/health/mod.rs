@@ -1,5 +1,6 @@
 //! `railcheck health`
 
+mod kubernetes;
 mod slurm;
 mod state;
 
@@ -13,7 +14,7 @@ use anyhow::Context;
 use railcheck_model::{FORMAT, Health, Inventory, StandingFault, Text};
 use serde::Serialize;
 
-use self::slurm::SlurmArgs;
+use self::{kubernetes::KubernetesArgs, slurm::SlurmArgs};
 use crate::{
     exit::{Exit, Failure},
     files,
@@ -42,6 +43,8 @@ pub(crate) struct Args {
     inventory: Option<PathBuf>,
     #[command(flatten)]
     slurm: SlurmArgs,
+    #[command(flatten)]
+    kubernetes: KubernetesArgs,
 }
 
 #[derive(Serialize)]
@@ -56,6 +59,11 @@ struct Listing<'a> {
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    let result = judge(&args);
+    if args.kubernetes.node_problem_detector { kubernetes::as_plugin(result) } else { result }
+}
+
+fn judge(args: &Args) -> Result<Exit, Failure> {
     if let Some(path) = &args.save {
         return save(path, &args.inventory()?, &args.standard);
     }
@@ -70,7 +78,12 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     let (node, section) = (&inventory.node, health.section.as_ref());
     let faults = railcheck_report::standing_faults(health.faults.iter().map(|fault| (node, fault)));
     let healthy = !health.is_sick();
+    args.kubernetes.label(|| railcheck_health::rails(&inventory, &standard.exclude), healthy)?;
     match args.format {
+        _ if args.kubernetes.node_problem_detector => {
+            let line = railcheck_report::sickness(&faults).unwrap_or("healthy".into());
+            output::print(&format!("{line}\n"))?;
+        }
         Format::Text => output::print(&railcheck_report::health(node, &health, &notes))?,
         Format::Json => {
             let (faults, notes) = (&faults, &notes);
