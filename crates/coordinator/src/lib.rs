@@ -28,7 +28,9 @@ use std::{
     time::Duration,
 };
 
-pub use access::{Access, Munge, Site, SiteFiles, munge_user, parse_tokens};
+pub use access::{
+    Access, BoundToken, Munge, Site, SiteFiles, TokenReviewer, munge_user, parse_tokens,
+};
 pub use embedded::Embedded;
 pub use health::Standard;
 pub use listen::{bind, bind_everywhere, listen, raise_descriptor_limit};

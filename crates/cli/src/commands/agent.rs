@@ -1,9 +1,10 @@
 //! `railcheck agent`
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use railcheck_api::{client::Pace, protocol::new_nonce};
+use railcheck_coordinator::BoundToken;
 use railcheck_discover::{Changes, Scope};
 
 use crate::{
@@ -24,11 +25,23 @@ pub(crate) struct Args {
     connection: ConnectionArgs,
     #[command(flatten)]
     identity: IdentityArgs,
+    /// In place of --cert: this Kubernetes pod's token for the audience `railcheck`
+    #[arg(long, value_name = "FILE")]
+    service_account_token: Option<PathBuf>,
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
     args.log.start_logging();
-    let client = args.connection.client(Pace::AGENT, args.identity.identity()?)?;
+    let mut client = args.connection.client(Pace::AGENT, args.identity.identity()?)?;
+    if let Some(path) = args.service_account_token {
+        if args.connection.authority().is_none() {
+            return Err(Failure::bad_input(anyhow!(
+                "--service-account-token needs TLS: pass --ca"
+            )));
+        }
+        let token = BoundToken::new(path).map_err(Failure::bad_input)?;
+        client = client.with_credential(Some(Box::new(token)));
+    }
     let _ = railcheck_discover::raise_memlock();
     let changes = args.node.is_live().then(Changes::watch).transpose();
     let changes = changes.context("cannot watch this node's network for changes")?;

@@ -1,19 +1,26 @@
 //! Who a caller is, and what it may do.
 
+mod kubernetes;
 mod munge;
 mod site;
 mod watched;
 
+use std::time::Duration;
+
 use railcheck_api::{Status, history::RoundQuery, tls::Verified};
 use railcheck_model::Text;
+use tokio::time::Instant;
 
 pub use self::{
+    kubernetes::{BoundToken, TokenReviewer},
     munge::{Munge, munge_user},
     site::{Site, SiteFiles, parse_tokens},
 };
 use crate::connections::Slot;
 
 pub(crate) const ANONYMOUS: &str = "anonymous";
+/// An agent then connects again, so a token that was stolen does not serve for ever.
+const TIME_A_REVIEW_HOLDS: Duration = Duration::from_secs(24 * 3600);
 
 pub enum Access {
     /// Anyone who can connect may do anything.
@@ -34,8 +41,16 @@ pub(crate) enum Security {
 pub(crate) enum Caller {
     Anyone,
     MemberOf(Text),
-    User { name: Text, is_administrator: bool },
+    User {
+        name: Text,
+        is_administrator: bool,
+    },
     Node(Verified),
+    /// An agent whose token Kubernetes has reviewed.
+    Pod {
+        node: Text,
+        since: Instant,
+    },
 }
 
 impl Access {
@@ -62,6 +77,9 @@ impl Access {
     pub(crate) fn readmit(&self, caller: &Caller) -> Result<(), Status> {
         match (self, caller) {
             (Self::Site(site), Caller::Node(certificate)) => site.readmit(certificate),
+            (_, Caller::Pod { since, .. }) if since.elapsed() > TIME_A_REVIEW_HOLDS => {
+                Err(Status::unavailable("it is time to show a fresh token"))
+            }
             _ => Ok(()),
         }
     }
@@ -85,6 +103,7 @@ impl Caller {
             Self::Node(_) => {
                 Err(Status::permission_denied("a node's certificate is only for its agent"))
             }
+            Self::Pod { .. } => Err(Status::permission_denied("this token is only for an agent")),
         }
     }
 
@@ -103,6 +122,10 @@ impl Caller {
             Self::Node(_) => {
                 Err(Status::permission_denied(format!("the certificate does not name {node}")))
             }
+            Self::Pod { node: own, .. } if own == node => Ok(()),
+            Self::Pod { node: own, .. } => {
+                Err(Status::permission_denied(format!("the token is bound to {own}, not {node}")))
+            }
             Self::User { .. } => Err(Status::permission_denied(
                 "only a node's certificate can publish its inventory",
             )),
@@ -115,6 +138,7 @@ impl Caller {
         match self {
             Self::User { name, .. } => name.clone(),
             Self::Node(certificate) => certificate.fingerprint().into(),
+            Self::Pod { node, .. } => format!("node {node}").into(),
             Self::Anyone | Self::MemberOf(_) => ANONYMOUS.into(),
         }
     }
@@ -135,5 +159,20 @@ impl Caller {
 
     pub(crate) fn is_administrator(&self) -> bool {
         matches!(self, Self::Anyone | Self::User { is_administrator: true, .. })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reviewed_token_serves_one_nodes_agent_for_a_day() {
+        let pod = Caller::Pod { node: "n1".into(), since: Instant::now() };
+        assert!(pod.agent_of("n1").is_ok() && pod.agent_of("n2").is_err() && pod.user().is_err());
+        tokio::time::advance(TIME_A_REVIEW_HOLDS).await;
+        assert!(Access::Open.readmit(&pod).is_ok());
+        tokio::time::advance(Duration::from_secs(1)).await;
+        assert!(Access::Open.readmit(&pod).is_err());
     }
 }

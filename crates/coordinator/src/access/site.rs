@@ -1,4 +1,5 @@
-//! A site's coordinator: nodes show certificates, and users show a token or a MUNGE credential.
+//! A site's coordinator: nodes show certificates or Kubernetes' tokens, and users show a token or a
+//! MUNGE credential.
 
 use std::{
     collections::HashMap,
@@ -13,7 +14,7 @@ use railcheck_api::{
 };
 use railcheck_model::Text;
 
-use super::{Caller, Munge, watched::Watched};
+use super::{Caller, Munge, TokenReviewer, watched::Watched};
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -28,16 +29,22 @@ pub struct Site {
     /// Users by the hash of their token, so that a look-up's time tells nothing about it.
     tokens: Option<Watched<HashMap<blake3::Hash, Text>>>,
     munge: Munge,
+    kubernetes: Option<TokenReviewer>,
     administrators: Vec<Text>,
 }
 
 impl Site {
-    pub fn new(files: SiteFiles, munge: Munge, administrators: Vec<Text>) -> anyhow::Result<Self> {
+    pub fn new(
+        files: SiteFiles,
+        munge: Munge,
+        kubernetes: Option<TokenReviewer>,
+        administrators: Vec<Text>,
+    ) -> anyhow::Result<Self> {
         let SiteFiles { ca, identity, tokens } = files;
         let paths = vec![ca.clone(), identity.certificate.clone(), identity.key.clone()];
         let tls = Watched::new(paths, move || Ok(Acceptor::load(&ca, &identity)?))?;
         let watch = |path: PathBuf| Watched::new(vec![path.clone()], move || read_tokens(&path));
-        Ok(Self { tls, tokens: tokens.map(watch).transpose()?, munge, administrators })
+        Ok(Self { tls, tokens: tokens.map(watch).transpose()?, munge, kubernetes, administrators })
     }
 
     pub(crate) fn acceptor(&self) -> Arc<Acceptor> {
@@ -54,6 +61,13 @@ impl Site {
         let name = match (scheme.to_lowercase().as_str(), certificate) {
             ("bearer", _) => self.holder_of(secret.trim()).ok_or("the token is not known".into()),
             ("munge", _) => self.munge.user_of(secret).await,
+            ("kubernetes", _) => match &self.kubernetes {
+                Some(reviewer) => {
+                    let node = reviewer.node_of(secret).await?;
+                    return Ok(Caller::Pod { node, since: tokio::time::Instant::now() });
+                }
+                None => Err("this coordinator has no --agent-account".into()),
+            },
             (_, Some(certificate)) => {
                 return still_valid(&self.tls.current(), certificate)
                     .map(|()| Caller::Node(certificate.clone()));

@@ -1,6 +1,10 @@
 //! `--http`
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{
+    convert::Infallible,
+    net::{Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
 
 use anyhow::Context;
 use railcheck_coordinator::Service;
@@ -20,9 +24,12 @@ impl PageArgs {
         &self,
         service: Arc<Service>,
     ) -> anyhow::Result<impl Future<Output = Infallible> + use<>> {
-        let bind = |address| {
-            let listener = railcheck_coordinator::bind(address)
-                .with_context(|| format!("--http {address}"))?;
+        let bind = |address: SocketAddr| {
+            let listener = match address.ip() == Ipv6Addr::UNSPECIFIED {
+                true => railcheck_coordinator::bind_everywhere(address.port()),
+                false => railcheck_coordinator::bind(address),
+            };
+            let listener = listener.with_context(|| format!("--http {address}"))?;
             tracing::info!("pages at http://{}/", listener.local_addr()?);
             anyhow::Ok(listener)
         };
