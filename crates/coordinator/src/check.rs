@@ -180,6 +180,7 @@ pub(crate) fn overrule(planned: Outcome, mut errors: Vec<Finding>, node_count: u
     let as_planned = plan.filter(|plan| plan.nodes.len() > 1).map(|plan| Alternative {
         exclude: Vec::new(),
         more_nodes: 0,
+        excludes_pods: false,
         transport: plan.transport,
         rails: plan.nodes[0].rails.len(),
         rail_rate: plan.rail_rate,

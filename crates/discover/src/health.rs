@@ -37,10 +37,12 @@ pub fn links_alone(node: &str) -> Inventory {
     let devices = rdma::start(sys, Arc::new(rdma::Libibverbs::default()));
     let network = Reading::start("interfaces", LONG_DEADLINE, |gaps| net::read(sys, gaps));
     let mut network = network.finish(&mut gaps).unwrap_or_default();
+    let mut rdma = devices.finish(&mut network, &mut gaps);
+    crate::kubernetes::excuse_withheld(&mut rdma);
     Inventory {
         format: FORMAT,
         node: node.into(),
-        rdma: devices.finish(&mut network, &mut gaps),
+        rdma,
         interfaces: network.interfaces,
         routes: network.routes,
         gaps: gaps.into_list(),

@@ -7,6 +7,7 @@ mod changes;
 mod context;
 mod gpus;
 mod health;
+mod kubernetes;
 mod net;
 mod nvlink;
 mod pci;
@@ -58,8 +59,12 @@ pub fn discover(node: &str, scope: &Scope) -> Inventory {
 
     let mut gaps = Gaps::default();
     let mut network = network.finish(&mut gaps).unwrap_or_default();
-    let rdma = devices.finish(&mut network, &mut gaps);
+    let mut rdma = devices.finish(&mut network, &mut gaps);
     let mut context = context.finish(&mut gaps);
+    match scope {
+        Scope::Host => kubernetes::excuse_withheld(&mut rdma),
+        _ => context.pod = kubernetes::jobs_pod(),
+    }
     let placed = match scope {
         Scope::Host => None,
         _ => topology::add_to(&mut context, sys, &rdma, &mut gaps),

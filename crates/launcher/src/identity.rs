@@ -8,7 +8,7 @@ use crate::{
     Error, Need, Surroundings,
     inference::infer,
     latecomers,
-    launchers::{self, Enclosure, Launch, is_same_host, slurm},
+    launchers::{self, Enclosure, Launch, is_same_host, kubernetes, slurm},
 };
 
 /// The id of a job that its rendezvous alone tells from others.
@@ -131,6 +131,8 @@ pub struct Rendezvous {
 pub enum Alone {
     OneNode,
     NoLauncher,
+    /// A pod of a StatefulSet, whose replicas may each be a job of their own.
+    Replica,
     BatchScript,
     Elastic,
     Unidentified,
@@ -139,10 +141,17 @@ pub enum Alone {
 impl Alone {
     /// What to tell a user who may believe that peers were checked.
     pub fn note(self) -> Option<&'static str> {
-        (self == Self::NoLauncher).then_some(
-            "no launcher was found, so no peer was checked; to name them, pass --nnodes N \
-             --node-rank I --rendezvous HOST on every node",
-        )
+        match self {
+            Self::NoLauncher => Some(
+                "no launcher was found, so no peer was checked; to name them, pass --nnodes N \
+                 --node-rank I --rendezvous HOST on every node",
+            ),
+            Self::Replica => Some(
+                "Kubernetes does not tell how many pods the job has, so no peer was checked; pass \
+                 RAILCHECK_NNODES in the container's env",
+            ),
+            _ => None,
+        }
     }
 
     /// Why the job's other nodes cannot be checked, where its kind tells that.
@@ -153,13 +162,33 @@ impl Alone {
                  railcheck run -- COMMAND`, or pass --nnodes 1 if the command has no other node",
             ),
             Self::Elastic => Some("the job's size may change; pass --nnodes N to wait for N nodes"),
-            Self::OneNode | Self::NoLauncher | Self::Unidentified => None,
+            Self::OneNode | Self::NoLauncher | Self::Replica | Self::Unidentified => None,
         }
     }
 }
 
 pub fn identify(around: &Surroundings, flags: &Flags) -> Result<Identity, Error> {
     let outer = launchers::innermost(around)?;
+    let mut found = identify_within(outer.clone(), around, flags);
+    let is_lost = match &mut found {
+        Ok(identity) => {
+            if identity.meeting == Meeting::Alone(Alone::NoLauncher)
+                && kubernetes::is_one_of_a_set(around)
+            {
+                identity.meeting = Meeting::Alone(Alone::Replica);
+            }
+            identity.unchecked.is_some()
+        }
+        Err(error) => matches!(error, Error::Unknown { .. }),
+    };
+    let placed = is_lost.then(|| kubernetes::at_first_pod(outer, around, flags)).flatten();
+    match placed.map(|launch| identify_within(launch, around, flags)) {
+        None | Some(Err(Error::RankOutside { .. })) => found,
+        Some(at_first_pod) => at_first_pod,
+    }
+}
+
+fn identify_within(outer: Launch, around: &Surroundings, flags: &Flags) -> Result<Identity, Error> {
     let told = conclude(outer.clone(), around, flags);
     let is_final = match &told {
         Ok(identity) => {
@@ -204,7 +233,13 @@ fn conclude(launch: Launch, around: &Surroundings, flags: &Flags) -> Result<Iden
     if let Some((rank, count)) = launch.node_rank.zip(launch.node_count).filter(|(r, n)| r >= n) {
         return Err(Error::RankOutside { rank, count });
     }
-    let meeting = meeting(&launch, flags)?;
+    let meeting = match around.is_pod() && launch.local_size.is_none() {
+        true => {
+            launch.rendezvous.iter_mut().for_each(|place| kubernetes::adapt(place, around));
+            meeting(&launch, flags).map_err(kubernetes::in_manifests_terms)?
+        }
+        false => meeting(&launch, flags)?,
+    };
     let is_alone = matches!(meeting, Meeting::Alone(_));
     let job = launch.job.clone().unwrap_or(UNNAMED_JOB.into());
     let origin: BTreeMap<Text, Text> =

@@ -22,13 +22,10 @@ pub(crate) fn let_elastic_job_meet(
 }
 
 pub(crate) fn may_have_latecomers(launch: &Launch, around: &Surroundings) -> bool {
-    let is_pod = ["KUBERNETES_SERVICE_HOST", "JOB_COMPLETION_INDEX"]
-        .iter()
-        .any(|name| around.text(name).is_some());
     // A launcher that starts each rank, or a step, starts them all again.
     let is_in_step = launch.enclosures.iter().any(|outer| matches!(outer.extent, Extent::Step(_)));
     let start_together = launch.local_size.is_some() || is_in_step;
-    (launch.takes_latecomers || is_pod) && !start_together && !around.command.is_empty()
+    (launch.takes_latecomers || around.is_pod()) && !start_together && !around.command.is_empty()
 }
 
 #[cfg(test)]

@@ -52,6 +52,9 @@ pub enum Need {
     Job,
     Size,
     Rendezvous,
+    /// `Size` and `Rendezvous`, as a Kubernetes manifest tells them.
+    PodCount,
+    Subdomain,
 }
 
 impl Need {
@@ -60,6 +63,8 @@ impl Need {
             Self::Job => "which job this is",
             Self::Size => "how many nodes the job has",
             Self::Rendezvous => "where the nodes can meet",
+            Self::PodCount => "how many pods the job has",
+            Self::Subdomain => "where the pods can meet",
         }
     }
 
@@ -68,6 +73,11 @@ impl Need {
             Self::Job => "--job ID",
             Self::Size => "--nnodes N",
             Self::Rendezvous => "--rendezvous HOST (the job's first node)",
+            Self::PodCount => "RAILCHECK_NNODES in the container's env",
+            Self::Subdomain => {
+                "a headless Service's name as the pod's spec.subdomain (with hostNetwork, the \
+                 first pod's DNS name as RAILCHECK_RENDEZVOUS)"
+            }
         }
     }
 }

@@ -28,6 +28,8 @@ pub struct Surroundings {
     pub node_file: Option<String>,
     /// The Kubernetes namespace of this pod.
     pub namespace: Option<String>,
+    /// The text of a pod's `/etc/hosts`, in which the kubelet gives it its DNS name.
+    pub pod_hosts: Option<String>,
     /// The text of `slurm.conf`, in a Slurm job that can read it.
     pub slurm_conf: Option<String>,
     pub files: Files,
@@ -44,6 +46,7 @@ impl Surroundings {
         let ancestors = std::iter::successors(Some(parent_id()), |&pid| parent_of(pid));
         let around = Self {
             node_file: None,
+            pod_hosts: None,
             slurm_conf: None,
             files: Files::OnDisk,
             calls: OnceLock::new(),
@@ -54,7 +57,14 @@ impl Surroundings {
             ancestors: ancestors.take(MOST_ANCESTORS).map_while(command_line).collect(),
         };
         let node_file = pbs::node_file(&around, read_text);
-        Self { node_file, slurm_conf: slurm::conf(&around, read_text), ..around }
+        let pod_hosts = around.is_pod().then(|| read_text("/etc/hosts")).flatten();
+        Self { node_file, pod_hosts, slurm_conf: slurm::conf(&around, read_text), ..around }
+    }
+
+    pub fn is_pod(&self) -> bool {
+        ["KUBERNETES_SERVICE_HOST", "JOB_COMPLETION_INDEX"]
+            .iter()
+            .any(|name| self.text(name).is_some())
     }
 
     /// With a variable that the command will get, and whose value is not known yet.

@@ -15,6 +15,8 @@ pub struct Decision {
     pub policy: Policy,
     /// Causes name nodes by their place in this list.
     pub nodes: Vec<Text>,
+    /// One for each node if all are Kubernetes pods, and else none.
+    pub pods: Vec<crate::Pod>,
     /// The gravest first.
     pub causes: Vec<(Grade, Cause)>,
     pub alternative: Option<Alternative>,

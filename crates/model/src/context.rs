@@ -45,12 +45,22 @@ pub struct Context {
     pub vllm: Option<Release>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sglang: Option<Release>,
+    /// Present if the job runs in a Kubernetes pod. It only words the findings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
 }
 
 impl Context {
     pub fn is_empty(&self) -> bool {
         is_default(self)
     }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Pod {
+    /// The Kubernetes node that it runs on, if the manifest passes that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<Text>,
 }
 
 /// NCCL, or AMD's RCCL, which reads the same variables.

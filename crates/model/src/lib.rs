@@ -25,7 +25,9 @@ pub use cause::{
     Cause, CauseKind, Decision, Expected, Grade, Lack, Mismatch, NetworkName, PortFact, PortName,
     ProbeFailure, Seen, Setting,
 };
-pub use context::{Byteps, Context, Libfabric, Nccl, NicPlace, OpenMpi, Release, Topology, Ucx};
+pub use context::{
+    Byteps, Context, Libfabric, Nccl, NicPlace, OpenMpi, Pod, Release, Topology, Ucx,
+};
 pub use diagnosis::{ChosenDevice, Conclusion, Diagnosis, HostChoices, LikelyCause};
 pub use finding::{Code, Finding, Severity};
 pub use fleet::{Fleet, NodeChange, NodeGroup, Part};

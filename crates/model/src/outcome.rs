@@ -136,6 +136,9 @@ pub struct Alternative {
     /// How many names were cut from `exclude`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_nodes: usize,
+    /// The names are those of Kubernetes pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub excludes_pods: bool,
     pub transport: Transport,
     pub rails: usize,
     #[serde(rename = "rail_gbps", skip_serializing_if = "Option::is_none")]

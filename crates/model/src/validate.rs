@@ -145,6 +145,9 @@ impl Context {
         if let Some(domain) = &self.nvlink_domain {
             check_name(|| "context.nvlink_domain".into(), domain)?;
         }
+        if let Some(node) = self.pod.as_ref().and_then(|pod| pod.node.as_ref()) {
+            check_name(|| "context.pod.node".into(), node)?;
+        }
         if let Some(topology) = self.nccl.as_ref().and_then(|nccl| nccl.topology.as_ref()) {
             let field = "context.nccl.topology.nics";
             check_count(field, topology.nics.len(), limits::RDMA_PORTS)?;

@@ -214,7 +214,7 @@ pub(crate) fn of(code: Code) -> Explanation {
             ],
             fix: "Use `docker run --ulimit memlock=-1`, or `LimitMEMLOCK=infinity` in the unit \
                 that starts the job (slurmd, containerd). In Slurm, also set \
-                `PropagateResourceLimitsExcept=MEMLOCK`.",
+                `PropagateResourceLimitsExcept=MEMLOCK`. In Kubernetes, add `IPC_LOCK` to the capabilities of a container that runs as root.",
         },
         Code::LibraryLacksRdma => Explanation {
             summary: "a library was built without the transport",

@@ -175,6 +175,8 @@ pub(crate) fn alternative(alternative: &Alternative, node_count: usize) -> Strin
         format!("{left_out} nodes, among them {}", hostlist::fold(names().take(8)))
     } else if list.len() > LONGEST_EXCLUDE {
         format!("{} (--format json lists them all)", hostlist::brief(names()))
+    } else if alternative.excludes_pods {
+        format!("{list} (a node affinity moves a pod)")
     } else {
         format!("{} (--exclude={list} in Slurm)", count(left_out, "node"))
     };

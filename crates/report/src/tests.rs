@@ -30,6 +30,7 @@ pub(crate) fn refusal(exclude: Vec<Text>, nodes: usize) -> Outcome {
     let alternative = Alternative {
         exclude,
         more_nodes: 0,
+        excludes_pods: false,
         transport: Transport::Infiniband,
         rails: 8,
         rail_rate: Rate::from_gbps(400.0),

@@ -5,7 +5,7 @@ use std::{
 
 use railcheck_model::{
     Arp, Byteps, Context, Device, FORMAT, Gap, Gid, GidType, Gpu, GpuPath, Gpus, Interface,
-    InterfaceKind, Invalid, Inventory, Libfabric, Link, Nccl, NicPlace, OpenMpi, Pkey, Port,
+    InterfaceKind, Invalid, Inventory, Libfabric, Link, Nccl, NicPlace, OpenMpi, Pkey, Pod, Port,
     PortState, Release, Route, Topology, Ucx,
 };
 
@@ -43,7 +43,7 @@ same_fields!(Gap as pb::Gap { what, why });
 
 same_fields!(Context as pb::Context {
     env, memlock_bytes, hostname_addresses, peer_memory, nvlink_domain, gpus,
-    nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps, vllm, sglang,
+    nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps, vllm, sglang, pod,
 });
 empty_if_absent!(Context);
 same_fields!(Gpus as pb::Gpus { cards, nvlink, pcie_speed, cpu, takes_topology_file });
@@ -55,6 +55,7 @@ same_fields!(Ucx as pb::Ucx { version, path, verbs, transports, conf });
 same_fields!(OpenMpi as pb::OpenMpi { version, components, conf });
 same_fields!(Libfabric as pb::Libfabric { version, providers });
 same_fields!(Release as pb::Installed { version });
+same_fields!(Pod as pb::Pod { node });
 same_fields!(Byteps as pb::Byteps { rdma });
 
 /// Most of an inventory is GIDs, so they travel as numbers, which cost nothing to spell.

@@ -33,7 +33,7 @@ same_fields!(Outcome as pb::Outcome {
 same_words!(Verdict { Agreed, Refused });
 same_words!(Severity { Error, Warning, Info }, _ => Info);
 same_fields!(Alternative as pb::Alternative {
-    exclude, more_nodes, transport, rails, rail_rate = rail_mbps
+    exclude, more_nodes, excludes_pods, transport, rails, rail_rate = rail_mbps
 });
 same_fields!(Plan as pb::Plan {
     transport, rail_rate = rail_mbps, control_rate = control_mbps, evidence, coverage, digest,

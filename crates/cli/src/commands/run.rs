@@ -8,7 +8,7 @@ use railcheck_model::NodePlan;
 use crate::{
     config::{self, Malformed},
     exit::{Exit, Failure},
-    job::{self, JobArgs, Role},
+    job::{self, JobArgs, Role, termination},
     output, signals,
 };
 
@@ -25,6 +25,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
+    let tell = |failure: &Failure| {
+        termination::leave_message(&format!("railcheck: {}", failure.message()))
+    };
+    run(args).inspect_err(tell)
+}
+
+/// Returns only if the command does not start.
+fn run(args: Args) -> Result<Exit, Failure> {
     if let Some(variables) = job::pdsh::intercept(&args.job, &args.command, args.report_only) {
         return Err(exec(&args.command, Some(&variables)));
     }
@@ -41,7 +49,11 @@ pub(crate) fn main(args: Args) -> Result<Exit, Failure> {
         Err(failure) if failure.lets_the_job_start() => return Err(exec(&args.command, None)),
         agreement => agreement?,
     };
-    let Some(own) = job::own_plan(&agreement.outcome) else { return Ok(Exit::Refused) };
+    let Some(own) = job::own_plan(&agreement.outcome) else {
+        let report = railcheck_report::report(&agreement.outcome);
+        termination::leave_message(&format!("railcheck: {report}"));
+        return Ok(Exit::Refused);
+    };
     Err(exec(&agreement.command, Some(own)))
 }
 

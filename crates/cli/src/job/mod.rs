@@ -11,6 +11,7 @@ pub(crate) mod pdsh;
 pub(crate) mod progress;
 mod prolog;
 mod rendezvous;
+pub(crate) mod termination;
 pub(crate) mod this_node;
 mod unchecked;
 

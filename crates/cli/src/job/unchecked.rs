@@ -54,7 +54,7 @@ pub(super) fn misreading(job: &Invocation<'_>, outcome: &Outcome) -> Option<Stri
     let inferred = inferred(job).filter(|_| outcome.plan.is_none())?;
     let mut findings = outcome.findings.iter();
     match findings.find(|finding| matches!(finding.code, Code::NodeMissing | Code::JobMismatch)) {
-        Some(finding) => Some(absent(inferred, &finding.message)),
+        Some(finding) => Some(absent(job, inferred, &finding.message)),
         None => Some(format!(
             "the {} that the command sets cannot be read, and may mend this: {}; put `railcheck run --` \
              after that setting",
@@ -64,10 +64,15 @@ pub(super) fn misreading(job: &Invocation<'_>, outcome: &Outcome) -> Option<Stri
     }
 }
 
-fn absent(Inferred { launcher, .. }: &Inferred, cause: &str) -> String {
+fn absent(job: &Invocation<'_>, Inferred { launcher, .. }: &Inferred, cause: &str) -> String {
+    let size = if job.around.is_pod() {
+        "RAILCHECK_NNODES=N in the container's env"
+    } else {
+        "--nnodes N"
+    };
     format!(
         "this {launcher} job seems to have other nodes, but {cause}; run railcheck on every node, \
-         and pass --nnodes N to wait for all N"
+         and pass {size} to wait for all N"
     )
 }
 
@@ -86,10 +91,10 @@ pub(super) async fn unless_alone<T>(
                 Some(why) => why,
                 None => return Ok(met),
             },
-            Err(failure) if failure.exit == Exit::NoVerdict => absent(inferred, &failure.message()),
+            Err(failure) if failure.exit == Exit::NoVerdict => absent(job, inferred, &failure.message()),
             Err(failure) => return Err(failure),
         },
-        cause = sign_of_absence(job, inferred, rendezvous, progress) => absent(inferred, &cause),
+        cause = sign_of_absence(job, inferred, rendezvous, progress) => absent(job, inferred, &cause),
     };
     progress.end();
     Err(go_on(job, &why))
@@ -103,6 +108,14 @@ async fn sign_of_absence(
     rendezvous: Option<&Rendezvous>,
     progress: &Progress,
 ) -> String {
+    if let Some(rendezvous) =
+        rendezvous.filter(|place| job.around.is_pod() && place.here == Some(false))
+    {
+        // The command could not find its first pod either, until that has a name.
+        while this_node::resolve(&rendezvous.hosts[0]).await.is_empty() {
+            sleep(TIME_BEFORE_WATCHING).await;
+        }
+    }
     let start = Instant::now();
     sleep(TIME_BEFORE_WATCHING.min(job.args.max_delay)).await;
     let watched = match inferred.waits_at.zip(rendezvous) {

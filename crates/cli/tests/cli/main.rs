@@ -11,6 +11,7 @@ mod fleet;
 mod health;
 mod history;
 mod large_job;
+mod pods;
 mod run;
 mod support;
 mod verbose;

@@ -61,7 +61,8 @@ pub(crate) fn no_agent(unknown: Vec<Text>, lost: Vec<Text>, namesake: Option<Tex
         [unknown, lost].concat(),
         |nodes| format!("{nodes} {verb} no live agent"),
         evidence,
-        "see `systemctl status railcheck-agent` there, and that its --node is the name given here",
+        "see `systemctl status railcheck-agent` there, or the log of its pod, and that its --node \
+         is the name given here",
     )
 }
 

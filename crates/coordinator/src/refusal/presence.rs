@@ -103,13 +103,23 @@ impl<'a> Presence<'a> {
         let (present, expected, unit) = (self.present, self.size.number(), self.size.unit());
         let joined =
             (brief(self.members.iter().map(|member| &member.inventory.node)), "joined".into());
+        let remedy = match self.members.iter().all(|member| member.inventory.context.pod.is_some())
+        {
+            true => {
+                "see in `kubectl get pods` whether those pods are Pending or failing; if they are \
+                 only slow to start, raise RAILCHECK_TIMEOUT"
+            }
+            false => {
+                "see whether the job started there and can reach the rendezvous; if it is only \
+                 slow to start, raise --timeout"
+            }
+        };
         Some(error(
             Code::NodeMissing,
             names,
             |_| format!("{phrase} did not join in time; {present} of {expected} {unit} did"),
             std::iter::once(joined).chain(notes),
-            "see whether the job started there and can reach the rendezvous; if it is only slow \
-             to start, raise --timeout",
+            remedy,
         ))
     }
 

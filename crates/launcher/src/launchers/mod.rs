@@ -224,7 +224,9 @@ impl Launch {
         self.enclosures.append(&mut outer.enclosures);
         let outer_count = outer.node_count.or(outer.world_size);
         let spans_same_nodes = self.node_count.is_some_and(|own| outer_count.unwrap_or(own) == own);
-        if outer.alone.is_some() || !spans_same_nodes {
+        // Each pod of an Indexed Job may be a job of its own.
+        let has_place = outer.node_rank.is_none() || outer.node_rank < self.node_count;
+        if outer.alone.is_some() || !spans_same_nodes || !has_place {
             return self;
         }
         if self.rendezvous.is_none() {

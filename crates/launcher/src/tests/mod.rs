@@ -6,6 +6,7 @@ use railcheck_model::{Control, Evidence, Head, NodePlan, Plan, Transport};
 use super::*;
 
 mod inferred;
+mod kubernetes;
 mod launched;
 
 const STEP: &str = "SLURM_JOB_ID=71 SLURM_STEP_ID=2 SLURM_JOB_NUM_NODES=9 SLURM_STEP_NUM_NODES=4 \
@@ -267,18 +268,6 @@ fn kubeflow_is_read_from_torchruns_variables() {
     let pod = "PET_NNODES=2 PET_NODE_RANK=1 PET_MASTER_ADDR=t-0.t RANK=1 WORLD_SIZE=16";
     check(around(pod), "torchrun-none-29500 host 1/2 0/?/? dials t-0.t");
     check(around("PET_NNODES=1:4"), "unnamed host 0/1 0/?/? Elastic");
-}
-
-#[test]
-fn an_indexed_job_must_be_told_its_size_and_host() {
-    let pod = Surroundings { hostname: "train-2".into(), ..around("JOB_COMPLETION_INDEX=2") };
-    let told_all = told(&pod, &meeting_at("train-0.train", Some(3)));
-    assert_eq!(told_all, "kubernetes-train train-2 2/3 0/?/? dials train-0.train");
-    check(
-        pod,
-        "unchecked: Kubernetes does not tell how many nodes the job has or where the nodes can meet: \
-         pass --nnodes N and --rendezvous HOST (the job's first node)",
-    );
 }
 
 #[test]

@@ -57,6 +57,7 @@ pub(super) fn find(draft: &Draft<'_>, causes: &[Judged]) -> Option<Alternative> 
         is_better.then(|| Alternative {
             exclude: blamed.iter().map(|&node| nodes[node].node.clone()).collect(),
             more_nodes: 0,
+            excludes_pods: false,
             transport,
             rails,
             rail_rate: without.selection.choice.rate,

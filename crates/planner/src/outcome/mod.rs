@@ -18,7 +18,9 @@ pub(crate) fn decide(draft: &Draft<'_>, proof: &ProbeEvidence) -> Decision {
         || alternative::find(draft, &causes),
         || is_agreed.then(|| plan::plan(draft, proof.coverage)),
     );
+    let pods = draft.survey.nodes.iter().map(|node| node.context.pod.clone());
     Decision {
+        pods: pods.collect::<Option<_>>().unwrap_or_default(),
         policy: draft.policy.clone(),
         nodes: draft.survey.nodes.iter().map(|node| node.node.clone()).collect(),
         reasons: reasons::reasons(draft, proof.coverage.is_some(), is_agreed),

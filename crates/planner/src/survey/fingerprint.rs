@@ -91,6 +91,7 @@ pub(super) fn fingerprint(shape: &Shape<'_>, address_use: &AddressUse) -> Option
         byteps,
         vllm,
         sglang,
+        pod: _,
     } = &node.context;
     (env, memlock_bytes, peer_memory, nvlink_domain, gpus).hash(bytes);
     (nccl, ucx, openmpi, intelmpi, libfabric, nvshmem, byteps, vllm, sglang).hash(bytes);

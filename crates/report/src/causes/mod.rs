@@ -3,13 +3,14 @@
 mod evidence;
 mod libraries;
 mod networks;
+mod pods;
 mod ports;
 mod probes;
 
 use std::fmt;
 
 use railcheck_model::{
-    Basis, Cause, CauseKind, Decision, Finding, Grade, LibraryShare, Outcome, Policy, Text,
+    Basis, Cause, CauseKind, Decision, Finding, Grade, LibraryShare, Outcome, Pod, Policy, Text,
     TransportPolicy, hostlist,
 };
 
@@ -17,9 +18,14 @@ use crate::phrase::{self, count};
 
 /// The decision, in words.
 pub fn outcome(decision: Decision) -> Outcome {
-    let Decision { policy, nodes, causes, alternative, plan, reasons, bandwidth } = decision;
-    let findings = causes.iter().map(|(grade, cause)| finding(cause, grade, &policy, &nodes));
+    let Decision { policy, nodes, pods, causes, mut alternative, plan, reasons, bandwidth } =
+        decision;
+    let findings =
+        causes.iter().map(|(grade, cause)| finding(cause, grade, &policy, &nodes, &pods));
     let findings = findings.collect();
+    if let Some(alternative) = &mut alternative {
+        alternative.excludes_pods = !pods.is_empty();
+    }
     Outcome { alternative, reasons, bandwidth, ..Outcome::new(policy, nodes.len(), findings, plan) }
 }
 
@@ -66,10 +72,13 @@ impl fmt::Display for Who {
     }
 }
 
-fn finding(cause: &Cause, grade: &Grade, policy: &Policy, names: &[Text]) -> Finding {
+fn finding(cause: &Cause, grade: &Grade, policy: &Policy, names: &[Text], pods: &[Pod]) -> Finding {
     let (mut message, mut remedy) = sentences(cause, &Who::of(&cause.nodes, names), policy);
     if let (CauseKind::MissingPorts { .. }, Some(library)) = (&cause.kind, cause.library) {
         message = format!("for {}, {message}", phrase::library(library));
+    }
+    if !pods.is_empty() {
+        (message, remedy) = pods::reword(cause, pods, (message, remedy));
     }
     if let Some(network) = &grade.crawls_on {
         let network = networks::name(network);
