@@ -1,4 +1,4 @@
-.PHONY: bench build demo dist lint test test-dist test-launchers test-nccl test-packages test-pages test-perftest test-rdma test-sandbox test-soak
+.PHONY: bench build demo dist lint test test-dist test-kubernetes test-launchers test-nccl test-packages test-pages test-perftest test-rdma test-sandbox test-soak
 
 build:
 	scripts/install build
@@ -24,12 +24,18 @@ test: build
 	scripts/install test
 	cargo build --locked --workspace
 	cargo test --locked --workspace
-	scripts/system-tests $(addprefix --ignore=tests/,dist launchers nccl packages pages rdma soak)
+	scripts/system-tests $(addprefix --ignore=tests/,dist kubernetes launchers nccl packages pages rdma soak)
 
 test-dist: dist
 	scripts/install systemd
+	scripts/install image
 	scripts/install test-dist
 	RAILCHECK_TEST_PACKAGES=dist scripts/system-tests tests/dist tests/packages
+
+test-kubernetes: build
+	scripts/install image
+	scripts/install kubernetes
+	scripts/system-tests tests/kubernetes
 
 test-launchers: build
 	scripts/install test

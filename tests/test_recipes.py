@@ -1,21 +1,15 @@
-"""The recipes of docs/launchers.md and deploy/kubernetes that need no Slurm."""
+"""The recipes of docs/launchers.md that need no Slurm."""
 
 import json
-import re
 import secrets
 import sys
 from pathlib import Path
 
-import kubernetes_validate
 import pytest
-import yaml
 
-from harness import downloads
 from harness.process import expect_all
 from harness.recipes import assert_ran, give_light_job, on_each, pretend_one_gpu, recipe, stand_in
-from harness.workloads import FOLDER, OPEN_MPI_MANNERS, ROOT
-
-TRAIN = "import os; print(*map(os.getenv, ['RANK', 'MASTER_ADDR', 'GLOO_SOCKET_IFNAME']))"
+from harness.workloads import FOLDER, OPEN_MPI_MANNERS
 
 
 def test_two_machines_with_only_ssh(cluster, hosts):
@@ -80,26 +74,6 @@ def test_torchrun_and_torchtune(cluster, hosts, heading):
     assert_ran(output(on_each(hosts[:2], recipe(heading)[0])), hosts[:2])
 
 
-def test_the_commands_of_pods(cluster, hosts, login):
-    """Plays the kubelet, which also puts variables in place of `$(NAME)`."""
-    give_light_job(cluster)
-    pretend_one_gpu(cluster)
-    pods = [*hosts, login]
-    for pod in pods:
-        pod.sh("echo 10.1.0.1 train-0.train >>/etc/hosts")
-    kinds = [
-        (2, "PET_NODE_RANK", {"PET_NNODES": "2", "PET_MASTER_ADDR": "train-0.train"}),
-        (4, "JOB_COMPLETION_INDEX", {}),
-        (3, "LWS_WORKER_INDEX", {"LWS_GROUP_SIZE": "3", "LWS_LEADER_ADDRESS": "train-0.train"}),
-    ]
-    for text, (count, index, env) in zip(recipe("Kubernetes"), kinds, strict=True):
-        for name, value in env.items():
-            text = text.replace(f"$({name})", value)
-        command = yaml.safe_load(text)["command"]
-        started = [pods[rank].start(*command, env=env | {index: rank}) for rank in range(count)]
-        assert_ran(output(started), pods[:count])
-
-
 def starts_tasks(remote, variables, command='"$@"', tasks_each=1):
     """A scheduler's command that starts tasks on n1 to n3, which see `$i` and `$task` from 0."""
     return f"""
@@ -146,42 +120,3 @@ def test_byteps(cluster, hosts):
     shown = [f"{line}printenv DMLC_NODE_HOST" for line in lines]
     started = [on_each([hosts[rank]], line)[0] for rank, line in enumerate(shown)]
     assert [node.stdout for node in expect_all(started)] == ["10.1.0.1\n", "10.1.0.2\n"]
-
-
-def jobset_job():
-    jobset = yaml.safe_load((ROOT / "deploy/kubernetes/jobset.yaml").read_text())
-    return jobset["spec"]["replicatedJobs"][0]["template"]["spec"]
-
-
-def test_the_jobsets_job_fits_the_schema():
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "x"}, "spec": jobset_job()}
-    assert kubernetes_validate.validate(job, "1.35", strict=True)
-
-
-def test_the_jobsets_pods_agree(cluster):
-    """Plays the kubelet: each pod gets its index, labels, hostname and DNS name."""
-    job = jobset_job()
-    (container,) = job["template"]["spec"]["containers"]
-    labels = {"jobset-name": "train", "restart-attempt": "0"}
-    env = {"PATH": f"{cluster.path}:{downloads.torch()}"}
-    for variable in container["env"]:
-        if "valueFrom" in variable:
-            path = variable["valueFrom"]["fieldRef"]["fieldPath"]
-            env[variable["name"]] = labels[re.search(r"/(.+)'", path)[1]]
-        else:
-            env[variable["name"]] = re.sub(r"\$\((\w+)\)", lambda it: env[it[1]], variable["value"])
-
-    network = cluster.add_network("pods")
-    pods = [cluster.add_host(f"train-node-0-{index}", None) for index in range(job["completions"])]
-    for index, pod in enumerate(pods):
-        pod.attach(network, "eth0", f"10.244.0.{index + 1}/24")
-    for pod in pods:
-        (pod.folder / "train.py").write_text(TRAIN)
-        pod.sh("echo 10.244.0.1 train-node-0-0.train >>/etc/hosts")
-
-    command = [word.replace("=gpu", "=1") for word in container["command"] + container["args"]]
-    ended = expect_all(
-        pod.start(*command, env=env | {"JOB_COMPLETION_INDEX": index})
-        for index, pod in enumerate(pods)
-    )
-    assert [pod.stdout for pod in ended] == [f"{rank} 10.244.0.1 eth0\n" for rank in range(3)]

@@ -1,19 +1,24 @@
-# Adds railcheck to a training image that is based on Debian or Ubuntu. From the repository's top:
+# railcheck's own image. From the repository's top:
 #
-#   docker build -f deploy/kubernetes/Dockerfile --build-arg BASE=IMAGE -t IMAGE-railcheck .
-ARG BASE
+#   docker build -f deploy/kubernetes/Dockerfile -t railcheck:0.1.0 .
 
-FROM rust:1-slim AS rust
-
-# Built on the image that it will run in, so that it needs no newer C library than that has.
-FROM ${BASE} AS build
-USER root
-COPY --from=rust /usr/local/cargo /opt/cargo
-COPY --from=rust /usr/local/rustup /opt/rustup
-ENV CARGO_HOME=/opt/cargo RUSTUP_HOME=/opt/rustup PATH=/opt/cargo/bin:$PATH
+# Jobs copy the binary into their own images, so it is the one that needs only glibc 2.28.
+FROM --platform=linux/amd64 rust:1-bookworm AS build
+ARG TARGETARCH
 WORKDIR /src
 COPY . .
-RUN scripts/install build && cargo build --locked --release -p railcheck
+RUN make dist MACHINES=$([ "$TARGETARCH" = arm64 ] && echo aarch64 || echo x86_64) && \
+    mkdir /release && tar -C /release --strip-components=1 -xf dist/*.tar.gz
 
-FROM ${BASE}
-COPY --from=build /src/target/release/railcheck /usr/local/bin/railcheck
+FROM debian:12-slim AS files
+COPY --from=build /release /release
+COPY deploy/kubernetes/fill-image scripts/packages/image /src/
+RUN apt-get update && apt-get install -y --no-install-recommends $(sed 's/#.*//' /src/image) && \
+    /src/fill-image /release/bin/railcheck /image && \
+    install -Dm644 -t /image/usr/share/doc/railcheck /release/share/doc/railcheck/copyright \
+        /release/share/doc/railcheck/NOTICE
+
+FROM scratch
+COPY --from=files /image /
+USER 65532:65532
+ENTRYPOINT ["railcheck"]

@@ -8,6 +8,7 @@ import pytest
 
 from harness.downloads import toolchain
 from harness.workloads import ROOT, assert_runs_a_job
+from kubernetes.lab import images
 
 MACHINES = ["x86_64", "aarch64"]
 
@@ -48,3 +49,10 @@ def test_the_arm_packages_are_for_arm():
     assert output("dpkg-deb", "--field", package("*_arm64.deb"), "Architecture") == "arm64\n"
     assert output("rpm", "-qp", "--queryformat=%{ARCH}", package("*.aarch64.rpm")) == "aarch64"
     assert package("*manylinux_2_28_aarch64.whl").stat().st_size > 1_000_000
+
+
+def test_the_container_image_is_under_30_mb(tmp_path):
+    output("tar", "-C", tmp_path, "--strip-components=1", "-xf", package("*-x86_64.tar.gz"))
+    notices = images.size(tmp_path / "share/doc/railcheck")
+    root = images.fill(tmp_path / "bin/railcheck", tmp_path / "image")
+    assert images.size(root) + notices < 30e6

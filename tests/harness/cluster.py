@@ -62,7 +62,8 @@ def _wait_for_boot(holder: "subprocess.Popen[bytes]") -> None:
 class Host:
     """Has its own interfaces, hostname, /etc/hosts, /sys, /run, /dev/shm, $HOME and $TMPDIR."""
 
-    def __init__(self, cluster: "Cluster", name: str) -> None:
+    def __init__(self, cluster: "Cluster", name: str, network_of: int | None = None) -> None:
+        """With `network_of`, it takes that process's network namespace."""
         self.name = name
         self.folder = cluster.folder / name
         self.folder.mkdir()
@@ -70,9 +71,12 @@ class Host:
         self.addresses: dict[str, str] = {}
         self.env = {"PATH": cluster.path, "HOME": str(self.folder), "TMPDIR": "/run/tmp"}
         self._cluster = cluster
+        enter = ["unshare", *NAMESPACES]
+        if network_of:
+            enter = ["nsenter", f"--target={network_of}", "--net", "unshare", *NAMESPACES[1:]]
         with _children_born_in(cluster.pid_namespace):
             self.holder = subprocess.Popen(
-                ["unshare", *NAMESPACES, "sh", "-c", BOOT, "boot", name],
+                [*enter, "sh", "-c", BOOT, "boot", name],
                 cwd=self.folder,
                 env=self.env,
                 stdout=subprocess.PIPE,
@@ -181,9 +185,11 @@ class Cluster:
         self.networks[name] = Network(self.switch, name, mtu)
         return self.networks[name]
 
-    def add_host(self, name: str, own_address: str | None = "127.0.1.1") -> Host:
+    def add_host(
+        self, name: str, own_address: str | None = "127.0.1.1", network_of: int | None = None
+    ) -> Host:
         """Its name resolves, on itself, to `own_address`: with None, to its first address."""
-        host = Host(self, name)
+        host = Host(self, name, network_of)
         self.hosts.append(host)
         self._own_addresses[name] = own_address
         self.write_names()

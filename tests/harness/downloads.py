@@ -2,8 +2,8 @@
 
 Each function installs its thing if it is missing. Run as a script, this installs those of
 `make test`, so that they belong to the user and not to root. Given `toolchain`, it installs that
-of `make dist` instead, and prints its folder. Given `launchers`, it installs those of
-`make test-launchers`.
+of `make dist` instead, and prints its folder. Given `launchers` or `kubernetes`, it installs
+those of `make test-launchers` or `make test-kubernetes`.
 """
 
 import asyncio
@@ -114,6 +114,18 @@ def promtool() -> Path:
     return cached("prometheus", lambda folder: unpack({"prometheus"}, folder)) / "usr/bin/promtool"
 
 
+def kubernetes() -> Path:
+    """The `bin` folder of a whole cluster, and of Helm. Later releases refuse cgroup v1."""
+    programs = ["kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm"]
+    return conda("kubernetes-1.34", *programs, "etcd", "coredns") / "bin"
+
+
+def containerd() -> Path:
+    """The root of Debian's, unpacked, since installing it would start a server."""
+    packages = {"containerd", "runc", "containernetworking-plugins"}
+    return cached("containerd", lambda folder: unpack(packages, folder))
+
+
 def toolchain() -> Path:
     """Rust and C compilers that build for glibc 2.28, on x86-64 and on Arm."""
     rust = ["rust", "rust-std-x86_64-unknown-linux-gnu", "rust-std-aarch64-unknown-linux-gnu"]
@@ -139,6 +151,10 @@ if __name__ == "__main__":
     elif sys.argv[1:] == ["launchers"]:
         launchers()
         micromamba()
+    elif sys.argv[1:] == ["kubernetes"]:
+        torch()
+        kubernetes()
+        containerd()
     else:
         torch()
         open_mpi_5()
