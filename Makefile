@@ -66,6 +66,7 @@ test-rdma: build
 	scripts/system-tests tests/rdma $(addprefix --ignore=tests/rdma/test_,perftest.py sandbox.py)
 
 test-sandbox: build
+	scripts/install image
 	scripts/install rdma
 	scripts/install systemd
 	scripts/system-tests tests/rdma/test_sandbox.py

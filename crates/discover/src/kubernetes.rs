@@ -4,6 +4,8 @@ use std::{env, path::Path};
 
 use railcheck_model::{Device, Pod, validate_node_name};
 
+use crate::rdma::verbs_file;
+
 /// The names under which manifests usually pass `spec.nodeName`.
 const NODE_NAMES: [&str; 4] = ["NODE_NAME", "K8S_NODE_NAME", "KUBE_NODE_NAME", "MY_NODE_NAME"];
 
@@ -18,9 +20,12 @@ pub(crate) fn jobs_pod() -> Option<Pod> {
     (is_pod() && env::var_os("SLURM_JOB_ID").is_none()).then_some(Pod { node })
 }
 
-/// A daemon's pod that was given no RDMA device cannot tell whether a job's pod could open one.
+/// A daemon's pod that was not given a device cannot tell whether a job's pod could open it.
 pub(crate) fn excuse_withheld(devices: &mut [Device]) {
-    if is_pod() && !Path::new("/dev/infiniband").exists() {
-        devices.iter_mut().for_each(|device| device.unusable = None);
+    for device in devices.iter_mut().filter(|device| device.unusable.is_some() && is_pod()) {
+        let files = [verbs_file(&device.name), Some(Path::new("/dev").join(&device.name))];
+        if !files.iter().flatten().any(|file| file.exists()) {
+            device.unusable = None;
+        }
     }
 }

@@ -121,8 +121,8 @@ class Node:
         self._process.wait_for("started")
 
     def load(self, image: Path) -> None:
-        ctr = [downloads.containerd() / "usr/bin/ctr", f"--address={SOCKET}", "--namespace=k8s.io"]
-        self.host.run(*ctr, "images", "import", image)
+        ctr = downloads.containerd() / "usr/bin/ctr"
+        self.host.run(ctr, f"--address={SOCKET}", "--namespace=k8s.io", "images", "import", image)
 
     def _configure(self, number: int, kubeconfig: Path) -> None:
         (self.files / "cni").mkdir(parents=True)

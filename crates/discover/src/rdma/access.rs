@@ -1,6 +1,11 @@
 //! Whether this process can use a device. Sysfs shows a container devices that it was not given.
 
-use std::{fs::File, io, path::Path, sync::OnceLock};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
 use railcheck_model::Text;
 use railcheck_verbs::{DeviceList, Error};
@@ -63,19 +68,23 @@ fn explain(name: &str, error: &Error) -> String {
     if let Error::NoLibrary(_) = error {
         return error.to_string();
     }
-    let class = Path::new(crate::SYS).join("class/infiniband_verbs");
-    let serves_it = |node: &Text| {
-        sysfs::text(class.join(node).join("ibdev")).is_ok_and(|device| device == name)
-    };
-    let Some(node) = sysfs::names(&class).unwrap_or_default().into_iter().find(serves_it) else {
+    let Some(node) = verbs_file(name) else {
         return format!("{error}; the ib_uverbs module may not be loaded");
     };
-    let node = Path::new("/dev/infiniband").join(node);
     match (File::options().read(true).write(true).open(&node), error) {
         (Err(cause), _) => format!("cannot open {}: {}", node.display(), obstacle(&cause)),
         (Ok(_), Error::NotListed) => "libibverbs has no provider library for it".into(),
         (Ok(_), _) => error.to_string(),
     }
+}
+
+pub(crate) fn verbs_file(name: &str) -> Option<PathBuf> {
+    let class = Path::new(crate::SYS).join("class/infiniband_verbs");
+    let serves_it = |node: &Text| {
+        sysfs::text(class.join(node).join("ibdev")).is_ok_and(|device| device == name)
+    };
+    let node = sysfs::names(&class).unwrap_or_default().into_iter().find(serves_it)?;
+    Some(Path::new("/dev/infiniband").join(node))
 }
 
 fn obstacle(cause: &io::Error) -> String {

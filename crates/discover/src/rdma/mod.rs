@@ -15,8 +15,8 @@ use std::{
 use itertools::Itertools;
 use railcheck_model::{Device, Interface, Link, Port, PortState, Rate, Text, limits};
 
-pub(crate) use access::Libibverbs;
 use access::{Access, Verbs};
+pub(crate) use access::{Libibverbs, verbs_file};
 use device::Described;
 
 use crate::{
