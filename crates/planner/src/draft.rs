@@ -10,7 +10,7 @@ use crate::{
     scope::Scope,
     selection::Selection,
     settings::{EarlierSteps, settle},
-    survey::{AddressUse, Probed, Survey},
+    survey::{AddressUse, Job, Probed, Survey},
 };
 
 /// Beyond this, the addresses that variables name are most likely each node's own.
@@ -26,8 +26,8 @@ pub(crate) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// `nodes` are in the order of their names.
-    pub(crate) fn of(nodes: &'a [&'a Inventory], policy: &'a Policy, probed: &'a Probed) -> Self {
+    pub(crate) fn of(job: &'a Job<'a>, policy: &'a Policy, probed: &'a Probed) -> Self {
+        let nodes = &job.specimens();
         let libraries = baseline::libraries(nodes, policy);
         let takes_addresses = [Library::Byteps, Library::Vllm, Library::Sglang]
             .iter()
@@ -35,7 +35,7 @@ impl<'a> Draft<'a> {
         let address_use =
             if takes_addresses { AddressUse::Spelt } else { address_use(nodes, policy) };
 
-        let survey = Survey::of(nodes, probed, &address_use);
+        let survey = Survey::of(job, probed, &address_use);
         let scope = Scope::of(&survey, policy);
         let baseline = Baseline::of(&survey, policy, &libraries);
         let selection = Selection::of(&survey, &baseline, &scope, policy);

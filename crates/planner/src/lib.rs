@@ -23,40 +23,54 @@ use std::collections::BTreeMap;
 
 pub use probing::Step;
 use railcheck_model::{
-    Decision, Inventory, Library, LibraryShare, Mismatch, Policy, ProbeMode, hostlist,
-    probe::ProbeResult,
+    Decision, Inventory, Library, LibraryShare, Mismatch, Policy, ProbeMode, probe::ProbeResult,
 };
+use railcheck_workers::Workers;
+pub use survey::{Job, Outline};
 
 use crate::{draft::Draft, outcome::ProbeEvidence, survey::Probed};
 
-fn in_order<'a>(inventories: &[&'a Inventory]) -> Vec<&'a Inventory> {
-    let mut nodes = inventories.to_vec();
-    nodes.sort_by_cached_key(|inventory| hostlist::sort_key(&inventory.node));
-    nodes
+impl Job<'_> {
+    /// The decision by inference alone.
+    pub fn plan(&self, policy: &Policy) -> Decision {
+        outcome::decide(&Draft::of(self, policy, &Probed::default()), &ProbeEvidence::default())
+    }
+
+    /// The next step for live nodes, given the results of each pass of probes so far. A healthy job
+    /// takes one pass.
+    pub fn next_step(&self, policy: &Policy, passes: &[Vec<ProbeResult>]) -> Step {
+        if policy.probe == ProbeMode::Off || self.nodes.len() == 1 {
+            return Step::Decided(Box::new(self.plan(policy)));
+        }
+        probing::next_step(self, policy, passes)
+    }
 }
 
-/// The decision by inference alone. The inventories are valid, of distinct nodes, and at least one.
+/// For inventories that have no outlines yet.
+pub fn with_job<T>(inventories: &[&Inventory], work: impl FnOnce(&Job<'_>) -> T) -> T {
+    let outlines = Workers::for_nodes(inventories.len()).map(inventories, |node| Outline::of(node));
+    work(&Job::of(inventories.iter().copied().zip(&outlines)))
+}
+
+/// As [`Job::plan`].
 pub fn plan(inventories: &[&Inventory], policy: &Policy) -> Decision {
-    let (nodes, probed) = (in_order(inventories), Probed::default());
-    outcome::decide(&Draft::of(&nodes, policy, &probed), &ProbeEvidence::default())
+    with_job(inventories, |job| job.plan(policy))
+}
+
+/// As [`Job::next_step`].
+pub fn next_step(inventories: &[&Inventory], policy: &Policy, passes: &[Vec<ProbeResult>]) -> Step {
+    with_job(inventories, |job| job.next_step(policy, passes))
 }
 
 /// What the baseline finds wrong with a library that is left to itself. The tests compare it with
 /// what the real library does.
 pub fn fault_alone(inventories: &[&Inventory], library: Library) -> Option<Mismatch> {
-    let policy = Policy { libs: [library].into(), ..Policy::default() };
-    let (nodes, probed) = (in_order(inventories), Probed::default());
-    let alone = &Draft::of(&nodes, &policy, &probed).baseline.libraries[&library].meeting;
-    alone.failure().or(alone.risk)
-}
-
-/// The next step for live nodes, given the results of each pass of probes so far. A healthy job
-/// takes one pass.
-pub fn next_step(inventories: &[&Inventory], policy: &Policy, passes: &[Vec<ProbeResult>]) -> Step {
-    if policy.probe == ProbeMode::Off || inventories.len() == 1 {
-        return Step::Decided(Box::new(plan(inventories, policy)));
-    }
-    probing::next_step(&in_order(inventories), policy, passes)
+    let (policy, probed) =
+        (Policy { libs: [library].into(), ..Policy::default() }, Probed::default());
+    with_job(inventories, |job| {
+        let alone = &Draft::of(job, &policy, &probed).baseline.libraries[&library].meeting;
+        alone.failure().or(alone.risk)
+    })
 }
 
 /// What each library gets on nodes whose variables can no longer change, given the probes so far.
@@ -66,5 +80,5 @@ pub fn shares_alone(
     policy: &Policy,
     passes: &[Vec<ProbeResult>],
 ) -> BTreeMap<Library, LibraryShare> {
-    probing::shares_alone(&in_order(inventories), policy, passes)
+    with_job(inventories, |job| probing::shares_alone(job, policy, passes))
 }

@@ -48,8 +48,7 @@ pub(super) fn find(draft: &Draft<'_>, causes: &[Judged]) -> Option<Alternative> 
     let candidates =
         [blamed_by(&|own| costs(own) || is_slow(own)), blamed_by(&costs), blamed_by(&is_error)];
     candidates.into_iter().dedup().filter(|blamed| leaves_a_job(blamed.len())).find_map(|blamed| {
-        let rest = (0..nodes.len()).filter(|node| blamed.binary_search(node).is_err());
-        let rest = rest.map(|node| nodes[node]).collect_vec();
+        let rest = draft.survey.job.keeping(|node| blamed.binary_search(&node).is_err());
         let without = Draft::of(&rest, draft.policy, draft.survey.probed);
         let is_better =
             worth(&without, &judge(&without, &ProbeEvidence::default())) > worth(draft, causes);

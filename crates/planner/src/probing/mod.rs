@@ -14,12 +14,16 @@ mod speed;
 use std::collections::BTreeMap;
 
 use railcheck_model::{
-    Decision, Inventory, Library, LibraryShare, Policy,
+    Decision, Library, LibraryShare, Policy,
     probe::{Probe, ProbeResult},
 };
 
 use self::{session::ProbeSession, speed::Speed};
-use crate::{draft::Draft, outcome, survey::Probed};
+use crate::{
+    draft::Draft,
+    outcome,
+    survey::{Job, Probed},
+};
 
 /// A fault takes three passes to settle, and each fall-back that fails too takes up to three more.
 const MOST_PASSES: usize = record::Passes::BITS as usize;
@@ -36,13 +40,9 @@ pub enum Step {
     Decided(Box<Decision>),
 }
 
-pub(crate) fn next_step(
-    nodes: &[&Inventory],
-    policy: &Policy,
-    passes: &[Vec<ProbeResult>],
-) -> Step {
+pub(crate) fn next_step(job: &Job<'_>, policy: &Policy, passes: &[Vec<ProbeResult>]) -> Step {
     let (streams, passes) = streams_apart(passes);
-    replay(nodes, policy, &passes, |draft, session| {
+    replay(job, policy, &passes, |draft, session| {
         let probes = if passes.len() < MOST_PASSES { session.next_probes() } else { Vec::new() };
         if !probes.is_empty() {
             return Step::Probe(probes);
@@ -60,11 +60,11 @@ pub(crate) fn next_step(
 
 /// What each library gets with no variable changed. One that fails, or may, is left out.
 pub(crate) fn shares_alone(
-    nodes: &[&Inventory],
+    job: &Job<'_>,
     policy: &Policy,
     passes: &[Vec<ProbeResult>],
 ) -> BTreeMap<Library, LibraryShare> {
-    replay(nodes, policy, &streams_apart(passes).1, |draft, _| {
+    replay(job, policy, &streams_apart(passes).1, |draft, _| {
         let sound =
             draft.baseline.libraries.iter().filter(|(_, alone)| alone.meeting.risk.is_none());
         sound.filter_map(|(&library, alone)| Some((library, alone.meeting.share()?))).collect()
@@ -78,16 +78,16 @@ fn streams_apart(passes: &[Vec<ProbeResult>]) -> (Vec<&[ProbeResult]>, Vec<&[Pro
 
 /// Gives `finish` the draft that all the passes lead to.
 fn replay<T>(
-    nodes: &[&Inventory],
+    job: &Job<'_>,
     policy: &Policy,
     passes: &[&[ProbeResult]],
     finish: impl FnOnce(&Draft<'_>, &mut ProbeSession<'_>) -> T,
 ) -> T {
-    let mut session = ProbeSession::new(nodes, policy.probe);
+    let mut session = ProbeSession::new(&job.nodes, policy.probe);
     let mut results = passes.iter().take(MOST_PASSES);
     let (mut probed, mut drafts) = (Probed::default(), 0);
     loop {
-        let draft = Draft::of(nodes, policy, &probed);
+        let draft = Draft::of(job, policy, &probed);
         session.follow(paths::path_sets(&draft));
         drafts += 1;
         // A new draft may rely on a path that has failed already, so it is judged before any pass.

@@ -6,12 +6,13 @@ use itertools::Itertools;
 use railcheck_libraries::Socket;
 use railcheck_model::{InterfaceKind, Inventory};
 use railcheck_workers::Workers;
+use smallvec::SmallVec;
 
 use super::{
     infiniband::ipoib_segment,
     probed::Probed,
-    reach::find_networks,
-    routes::{Attachment, Routes, Routing},
+    reach::{Group, find_networks, group},
+    routes::{Addresses, Attachment, Routes, Routing},
     shape::SocketRow,
     span::{Span, is_ipv6_link_local, number},
 };
@@ -21,96 +22,119 @@ use crate::tally;
 const PARTIAL_NETWORKS: usize = 16;
 
 pub(super) struct IpNetworks {
-    /// For each node, its addresses on the networks that join all nodes.
-    pub(super) rows: Vec<Vec<SocketRow>>,
+    attachments: Vec<Attachment>,
+    /// The networks that join all nodes.
+    whole: Vec<Vec<Member>>,
     /// The other networks, the widest first.
     pub(super) partial: Vec<Vec<Attachment>>,
 }
 
+/// An attachment's index, and the interface by which its traffic to some peer really leaves.
+type Member = (usize, Option<u16>);
+
 /// A node's addresses that could lead to another node. A link-local one counts only where it is
 /// the first, and so the one that libraries take.
-pub(crate) fn attachments(place: usize, node: &Inventory, probed: &Probed) -> Vec<Attachment> {
-    let probed = probed.nodes.get(&node.node);
-    let usable = node.interfaces.iter().enumerate().filter(|(_, interface)| {
-        interface.up
-            && interface.kind != InterfaceKind::Loopback
-            && interface.bridge.is_none()
-            && !probed.is_some_and(|probed| probed.has_failed(&interface.name, 0, None))
-    });
-    let all = usable.flat_map(|(interface, own)| {
-        own.addresses.iter().enumerate().map(move |(nth, &address)| Attachment {
-            node: place,
-            socket: Socket { interface, address: nth },
-            address,
-        })
-    });
-    let leads_out = |own: &Attachment| {
-        !own.ip().is_loopback() && (own.socket.address == 0 || !is_ipv6_link_local(own.ip()))
-    };
-    all.filter(leads_out).collect()
+pub(super) fn addresses(node: &Inventory) -> Addresses {
+    let mut all = SmallVec::<[_; 16]>::new();
+    for (interface, own) in node.interfaces.iter().enumerate() {
+        let is_usable = own.up && own.kind != InterfaceKind::Loopback && own.bridge.is_none();
+        for (nth, &address) in own.addresses.iter().enumerate().filter(|_| is_usable) {
+            if !address.addr().is_loopback() && (nth == 0 || !is_ipv6_link_local(address.addr())) {
+                all.push((Socket { interface, address: nth }, address));
+            }
+        }
+    }
+    all[..].into()
 }
 
-fn node_count(members: &[Attachment]) -> usize {
-    members.iter().map(|member| member.node).dedup().count()
+fn has_failed(own: &Attachment, node: &Inventory, probed: &Probed) -> bool {
+    let probed = probed.nodes.get(&node.node);
+    probed.is_some_and(|probed| probed.has_failed(&own.socket.interface(node).name, 0, None))
+}
+
+/// Those of one node's [`addresses`] that no probe has ruled out.
+pub(crate) fn attachments(place: usize, node: &Inventory, probed: &Probed) -> Vec<Attachment> {
+    let attach = |(socket, address)| Attachment { node: place, socket, address };
+    addresses(node).into_iter().map(attach).filter(|own| !has_failed(own, node, probed)).collect()
 }
 
 impl IpNetworks {
+    /// `all` are the nodes' [`addresses`].
     pub(super) fn find(
-        nodes: &[&Inventory],
-        routes: &[Routes<'_>],
+        mut all: Vec<Attachment>,
+        (nodes, routes): (&[&Inventory], &[&Routes]),
+        has_ipoib: bool,
         probed: &Probed,
         workers: Workers,
     ) -> Self {
-        let all = workers.map(0..nodes.len(), |at| attachments(at, nodes[at], probed)).concat();
-        let routings: &[_] = match routes.iter().any(Routes::has_rivals) {
+        if !probed.nodes.is_empty() {
+            all.retain(|own| !has_failed(own, nodes[own.node], probed));
+        }
+        let routings: &[_] = match routes.iter().any(|own| own.has_rivals) {
             true => &[Routing::Best, Routing::Any],
             false => &[Routing::Best],
         };
-        let has_ipoib =
-            nodes.iter().flat_map(|node| node.ports()).any(|(_, port)| port.interface.is_some());
         let inferred = workers.map(find_networks(routes, &all, routings), |group| {
-            let members = group.members.iter().map(|&member| all[member]).collect();
-            if has_ipoib && group.is_subnet { on_one_fabric(nodes, members) } else { members }
+            match has_ipoib && group.is_subnet {
+                true => on_one_fabric(nodes, &all, group.members),
+                false => group,
+            }
         });
         let (whole, mut partial): (Vec<_>, Vec<_>) =
-            inferred.into_iter().partition(|members| node_count(members) == nodes.len());
-        partial.sort_by_cached_key(|members| Reverse(node_count(members)));
-        partial.truncate(PARTIAL_NETWORKS);
+            inferred.into_iter().partition(|group| group.nodes == nodes.len());
+        partial.sort_by_key(|group| Reverse(group.nodes));
+        let listed = |group: &Group| group.members.iter().map(|&member| all[member]).collect();
+        let partial = partial.iter().take(PARTIAL_NETWORKS).map(listed).collect();
 
-        let diversions = workers.map(&whole, |members| diversions(routes, members));
-        let mut rows = vec![Vec::new(); nodes.len()];
-        for (network, (members, diversions)) in whole.iter().zip(diversions).enumerate() {
-            for (member, diverted_by) in members.iter().zip(diversions) {
-                rows[member.node].push(SocketRow { socket: member.socket, network, diverted_by });
-            }
-        }
-        for (names, network) in probed.ip_networks.iter().zip(whole.len()..) {
-            let is_proven = |own: &&Attachment| {
+        let mut whole = workers.map(whole, |group| diversions(routes, &all, group.members));
+        for names in &probed.ip_networks {
+            let is_proven = |own: &Attachment| {
                 let node = nodes[own.node];
                 own.socket.address == 0
                     && names.get(&node.node) == Some(&own.socket.interface(node).name)
             };
-            for &Attachment { node, socket, .. } in all.iter().filter(is_proven) {
-                rows[node].push(SocketRow { socket, network, diverted_by: None });
-            }
+            whole.push(all.iter().positions(is_proven).map(|member| (member, None)).collect());
         }
-        rows.iter_mut().for_each(|own| own.sort_unstable_by_key(|row| (row.socket, row.network)));
-        Self { rows, partial }
+        Self { attachments: all, whole, partial }
+    }
+
+    fn row(&self, network: usize, &(member, diverted_by): &Member) -> (usize, SocketRow) {
+        let Attachment { node, socket, .. } = self.attachments[member];
+        (node, SocketRow { socket, network, diverted_by: diverted_by.map(usize::from) })
+    }
+
+    /// Each node's addresses on the networks that join all nodes, network by network.
+    pub(super) fn rows(&self) -> impl Iterator<Item = (usize, SocketRow)> {
+        let networks = self.whole.iter().enumerate();
+        networks.flat_map(move |(network, all)| all.iter().map(move |own| self.row(network, own)))
+    }
+
+    /// Those of one node, sorted by address.
+    pub(super) fn rows_of(&self, node: usize) -> Vec<SocketRow> {
+        let [first, end] =
+            [node, node + 1].map(|node| self.attachments.partition_point(|own| own.node < node));
+        let rows = self.whole.iter().enumerate().flat_map(|(network, all)| {
+            let rest = &all[all.partition_point(|own| own.0 < first)..];
+            rest.iter().take_while(move |own| own.0 < end).map(move |own| self.row(network, own).1)
+        });
+        rows.sorted_unstable_by_key(|row| (row.socket, row.network)).collect()
     }
 }
 
 /// IPoIB interfaces share a subnet in vain when their ports are on different fabrics.
-fn on_one_fabric(nodes: &[&Inventory], mut members: Vec<Attachment>) -> Vec<Attachment> {
-    let segment =
-        |own: &Attachment| ipoib_segment(nodes[own.node], own.socket.interface(nodes[own.node]));
+fn on_one_fabric(nodes: &[&Inventory], all: &[Attachment], mut members: Vec<usize>) -> Group {
+    let segment = |&member: &usize| {
+        let node = nodes[all[member].node];
+        ipoib_segment(node, all[member].socket.interface(node))
+    };
     let main = tally::commonest(members.iter().filter_map(segment).map(|segment| (segment, 1)));
     members.retain(|member| segment(member).is_none_or(|segment| Some(segment) == main));
-    members
+    group(all, members, true)
 }
 
-/// For each member, the other interface by which its best route to some peer leaves.
-fn diversions(routes: &[Routes<'_>], members: &[Attachment]) -> Vec<Option<usize>> {
-    let numbered = || members.iter().map(|member| (number(member.ip()), member.node));
+/// Gives each member the other interface by which its best route to some peer leaves.
+fn diversions(routes: &[&Routes], all: &[Attachment], members: Vec<usize>) -> Vec<Member> {
+    let numbered = || members.iter().map(|&member| (number(all[member].ip()), all[member].node));
     let Some((low, high)) = numbered().minmax().into_option() else { return Vec::new() };
     let (within, sorted) = (Span(low.0, high.0), OnceCell::new());
     let diversion = |from: &Attachment| {
@@ -127,5 +151,5 @@ fn diversions(routes: &[Routes<'_>], members: &[Attachment]) -> Vec<Option<usize
             exit.filter(|&exit| exit != from.socket.interface && holds_a_peer(span))
         })
     };
-    members.iter().map(diversion).collect()
+    members.iter().map(|&member| (member, diversion(&all[member]).map(|by| by as u16))).collect()
 }

@@ -1,9 +1,11 @@
 //! Step 1. A row for each port and interface: its state, its network, and how that is known.
 //! It knows nothing of libraries or policy.
 
-mod fingerprint;
 mod infiniband;
 mod ip;
+mod likeness;
+mod outline;
+mod partition;
 mod ports;
 mod probed;
 mod reach;
@@ -14,25 +16,34 @@ mod span;
 
 use std::ops::Range;
 
-pub(crate) use fingerprint::AddressUse;
 pub(crate) use infiniband::{routable_gid, subnet_prefix};
 pub(crate) use ip::attachments;
+use ipnet::IpNet;
 use itertools::Itertools;
+pub use outline::{Job, Outline};
 pub(crate) use probed::Probed;
 use railcheck_model::Inventory;
 use railcheck_workers::Workers;
 pub(crate) use routes::Attachment;
-use rustc_hash::FxHashMap;
 pub(crate) use shape::{
     Flavour, NetworkId, Origin, PortAddress, PortRow, Segment, Shape, SocketRow, can_be_listed,
 };
 pub(crate) use span::{is_ipv6_link_local, supernet};
 
-use self::{ip::IpNetworks, roce::RoceNetworks, routes::Routes};
+use self::{ip::IpNetworks, partition::Partition, roce::RoceNetworks, routes::attach};
 use crate::tally;
 
+/// How far the later steps depend on a node's own addresses.
+pub(crate) enum AddressUse {
+    /// Only through how they lie to these, which the policy or some variable names.
+    Against(Vec<IpNet>),
+    /// They go into its settings, so each node is a shape of its own.
+    Spelt,
+}
+
 pub(crate) struct Survey<'a> {
-    /// In the order of their names. Everywhere else, a node is its place in this list.
+    pub(crate) job: &'a Job<'a>,
+    /// The job's.
     pub(crate) nodes: &'a [&'a Inventory],
     /// In the order of their first nodes. Everywhere else, a shape is its place in this list.
     pub(crate) shapes: Vec<Shape<'a>>,
@@ -45,49 +56,49 @@ pub(crate) struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub(crate) fn of(
-        nodes: &'a [&'a Inventory],
-        probed: &'a Probed,
-        address_use: &AddressUse,
-    ) -> Self {
+    pub(crate) fn of(job: &'a Job<'a>, probed: &'a Probed, address_use: &AddressUse) -> Self {
+        let (nodes, routes) = (&job.nodes[..], job.routes());
         let workers = Workers::for_nodes(nodes.len());
-        let routes = workers.map(nodes, |node| Routes::of(node));
+        let mut of_each_kind = job.specimens().into_iter().flat_map(Inventory::ports);
+        let has_ipoib = of_each_kind.any(|(_, port)| port.interface.is_some());
         let (ip, roce) = workers.both(
-            || IpNetworks::find(nodes, &routes, probed, workers),
-            || RoceNetworks::find(nodes, &routes, workers),
+            || {
+                IpNetworks::find(
+                    attach(job.ip_addresses()),
+                    (nodes, &routes),
+                    has_ipoib,
+                    probed,
+                    workers,
+                )
+            },
+            || RoceNetworks::find(attach(job.roce_addresses()), &routes),
         );
-        let rows = |node: usize| {
-            let (inventory, routes) = (nodes[node], &routes[node]);
+
+        let mut partition = Partition::new(nodes.len());
+        partition.split(job.likenesses().enumerate().map(|(node, own)| (node, own.ok_or(node))));
+        partition.split(ip.rows());
+        partition.split(roce.labels());
+        partition.split(job.host_gids().map(|(node, address)| (node, roce.around(address))));
+        let probed_as = |node: usize| probed.nodes.get(&nodes[node].node);
+        partition.split((0..nodes.len()).filter_map(|node| Some((node, probed_as(node)?))));
+        partition.split(match address_use {
+            AddressUse::Spelt => (0..nodes.len()).map(|node| (node, Err(node))).collect(),
+            AddressUse::Against(named) => workers
+                .map(0..nodes.len(), |node| (node, Ok(likeness::relations(nodes[node], named)))),
+        });
+        let (members, shape_of) = partition.finish();
+
+        let mut shapes = workers.map(members, |members| {
+            let first = members[0];
+            let (inventory, routes) = (nodes[first], routes[first]);
             let interfaces = 0..inventory.interfaces.len();
             Shape {
-                nodes: Vec::new(),
+                nodes: members,
                 inventory,
-                ports: ports::rows(
-                    (node, inventory, routes),
-                    &roce,
-                    probed.nodes.get(&inventory.node),
-                ),
-                sockets: ip.rows[node].clone(),
-                default_routes: interfaces
-                    .filter(|&interface| routes.has_default(interface))
-                    .collect(),
+                ports: ports::rows((first, inventory, routes), &roce, probed_as(first)),
+                sockets: ip.rows_of(first),
+                default_routes: interfaces.filter(|&own| routes.has_default(own)).collect(),
             }
-        };
-        // Each node's rows are dropped once hashed, since a large job's would flood the cache.
-        let prints =
-            workers.map(0..nodes.len(), |node| fingerprint::fingerprint(&rows(node), address_use));
-        let (mut members, mut known) = (Vec::<Vec<usize>>::new(), FxHashMap::default());
-        let mut shape_of = Vec::with_capacity(nodes.len());
-        for (node, print) in prints.into_iter().enumerate() {
-            let shape =
-                print.map_or(members.len(), |print| *known.entry(print).or_insert(members.len()));
-            members.resize_with(members.len().max(shape + 1), Vec::new);
-            members[shape].push(node);
-            shape_of.push(shape);
-        }
-        let mut shapes = workers.map(members, |nodes| {
-            let first = rows(nodes[0]);
-            Shape { nodes, ..first }
         });
         ports::keep_ordinals_of_absent_cards(&mut shapes);
         infiniband::join_subnets(&mut shapes, nodes.len());
@@ -98,7 +109,7 @@ impl<'a> Survey<'a> {
                 address.network = Some(NetworkId::Unknown);
             }
         }
-        Self { nodes, shapes, shape_of, partial_networks: ip.partial, probed, workers }
+        Self { job, nodes, shapes, shape_of, partial_networks: ip.partial, probed, workers }
     }
 
     /// The number of nodes.

@@ -10,7 +10,7 @@ use super::{
     infiniband,
     probed::ProbedNode,
     roce::{self, RoceNetworks},
-    routes::Routes,
+    routes::{InterfaceNames, Routes},
     shape::{NetworkId, Origin, PortRow, Shape, can_be_listed},
 };
 
@@ -20,20 +20,21 @@ const TOO_LITTLE_MEMLOCK: u64 = 8 << 20;
 const BNXT_RATE: Rate = Rate { mbps: 100_000 };
 
 pub(super) fn rows<'a>(
-    (place, node, routes): (usize, &'a Inventory, &Routes<'_>),
+    (place, node, routes): (usize, &'a Inventory, &Routes),
     networks: &RoceNetworks,
     probed: Option<&ProbedNode>,
 ) -> Vec<PortRow<'a>> {
     let mut rows: Vec<PortRow> = Vec::with_capacity(node.rdma.len());
+    let (names, of_node) = (InterfaceNames::of(node), networks.of_node(place));
     for (device, port) in node.ports() {
         let addresses = match port.link {
-            Link::Roce => networks.addresses((place, node, routes), port),
+            Link::Roce => networks.addresses(&of_node, roce::gids(port, &names)),
             _ => smallvec![infiniband::address(port)],
         };
         let homes = addresses.iter().filter_map(|own| Some((own.origin, own.home?.interface)));
         let carrier = homes.min().map(|(_, interface)| interface).or_else(|| {
             let first = port.gids.first().filter(|_| port.link == Link::Roce)?;
-            routes.interface(first.interface.as_ref()?)
+            names.place(first.interface.as_ref()?)
         });
         let interface = carrier.map(|carrier| &node.interfaces[carrier]);
         let is_neighbour =

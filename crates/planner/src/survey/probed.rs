@@ -14,7 +14,7 @@ pub(crate) struct Probed {
     pub(crate) failures: Vec<(ProbeFailure, Text, PortName, PortFact)>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ProbedNode {
     /// Interfaces and ports that failed. With a GID index, the port's other GIDs may still work.
     pub(crate) failed: Vec<(PortName, Option<u16>)>,

@@ -37,7 +37,7 @@ fn inside(sorted: &[Point], span: Span) -> Range<usize> {
 /// The networks of two nodes or more, the widest first. They may overlap.
 /// `attachments` are in node order, and `routes` has an entry for each node.
 pub(super) fn find_networks(
-    routes: &[Routes<'_>],
+    routes: &[&Routes],
     attachments: &[Attachment],
     routings: &[Routing],
 ) -> Vec<Group> {
@@ -78,7 +78,7 @@ fn distinct_addresses(attachments: &[Attachment]) -> Vec<Point> {
     points
 }
 
-fn group(attachments: &[Attachment], members: Vec<usize>, is_subnet: bool) -> Group {
+pub(super) fn group(attachments: &[Attachment], members: Vec<usize>, is_subnet: bool) -> Group {
     let nodes = members.iter().map(|&member| attachments[member].node).dedup().count();
     Group { members, nodes, is_subnet }
 }
@@ -94,14 +94,14 @@ fn subnets(attachments: &[Attachment], sorted: &[Point]) -> Vec<Group> {
     shared.map(|members| group(attachments, members.into_vec(), true)).collect()
 }
 
-struct Search<'s, 'a> {
-    routes: &'s [Routes<'a>],
+struct Search<'s> {
+    routes: &'s [&'s Routes],
     attachments: &'s [Attachment],
     sorted: &'s [Point],
     routing: Routing,
 }
 
-impl Search<'_, '_> {
+impl Search<'_> {
     fn routed(&self, subnets: &[Group]) -> Vec<Group> {
         let size = self.routes.len();
         let mut whole_subnet = vec![None; self.attachments.len()];

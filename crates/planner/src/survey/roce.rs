@@ -5,71 +5,98 @@ use std::{net::IpAddr, ops::Range};
 use itertools::{Itertools, MinMaxResult};
 use railcheck_libraries::Socket;
 use railcheck_model::{Gid, GidType, Inventory, Link, Port, PortState};
-use railcheck_workers::Workers;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
     reach::find_networks,
-    routes::{Attachment, Routes, Routing},
+    routes::{Addresses, Attachment, InterfaceNames, Routes, Routing},
     shape::{Flavour, NetworkId, Origin, PortAddress, PortRow, Shape},
     span::{Span, number},
 };
 use crate::tally;
 
+/// An address's widest network, and its subnet.
+type Label = (Option<u32>, Option<u32>);
+
 /// Every address that some RoCE port has a GID for, with the networks that it is on.
 pub(super) struct RoceNetworks {
     attachments: Vec<Attachment>,
-    /// Where each node's attachments begin.
-    starts: Vec<usize>,
-    /// For each attachment, its widest network and its subnet.
-    labels: Vec<(Option<u32>, Option<u32>)>,
+    /// For each attachment.
+    labels: Vec<Label>,
     /// The networks that join at least half the nodes, and the addresses that they span.
     wide: Vec<(u32, Span)>,
 }
 
-/// Each GID with the place of its interface. A container's table also names its host's.
-fn with_interfaces<'a>(
+/// What a node alone shows of one GID of a RoCE port.
+pub(super) struct RoceGid<'a> {
+    pub(super) port: &'a Port,
+    pub(super) gid: &'a Gid,
+    pub(super) flavour: Flavour,
+    /// The place of its interface. A container's table also names its host's.
+    pub(super) interface: Option<usize>,
+    /// Where its IP address is configured, if in this namespace.
+    pub(super) home: Option<Socket>,
+}
+
+impl RoceGid<'_> {
+    pub(super) fn is_hosts(&self) -> bool {
+        !self.flavour.is_link_local && self.home.is_none()
+    }
+}
+
+/// Without those that stand for no address. A port of another kind has none.
+pub(super) fn gids<'a>(
     port: &'a Port,
-    node: &'a Inventory,
-    routes: &'a Routes<'_>,
-) -> impl Iterator<Item = (&'a Gid, Option<usize>)> {
-    let owner = |gid: &Gid| {
-        let mut addresses = node.interfaces.iter().map(|interface| &interface.addresses);
-        addresses.position(|own| own.iter().any(|own| own.addr() == gid.address()))
-    };
-    port.gids.chunk_by(|a, b| a.interface == b.interface).flat_map(move |gids| {
-        let named = gids[0].interface.as_ref().map(|name| routes.interface(name));
-        gids.iter().map(move |gid| (gid, named.unwrap_or_else(|| owner(gid))))
+    names: &InterfaceNames<'_>,
+) -> impl Iterator<Item = RoceGid<'a>> {
+    let interfaces = &names.node.interfaces;
+    let mut last_named = None;
+    let all =
+        port.gids.iter().filter(|gid| port.link == Link::Roce && !gid.address().is_unspecified());
+    all.map(move |gid| {
+        let address = gid.address();
+        let home = |interface: usize| {
+            let nth =
+                interfaces[interface].addresses.iter().position(|own| own.addr() == address)?;
+            Some(Socket { interface, address: nth })
+        };
+        let interface = match &gid.interface {
+            None => (0..interfaces.len()).find(|&interface| home(interface).is_some()),
+            // A port's GIDs mostly name one interface.
+            Some(name) => {
+                let same = last_named.filter(|&last: &usize| interfaces[last].name == *name);
+                last_named = same.or_else(|| names.place(name));
+                last_named
+            }
+        };
+        let flavour = Flavour {
+            is_link_local: gid.gid.is_unicast_link_local(),
+            is_v1: gid.kind == GidType::V1,
+            is_ipv6: address.is_ipv6(),
+        };
+        RoceGid { port, gid, flavour, interface, home: interface.and_then(home) }
     })
 }
 
-fn home(node: &Inventory, interface: usize, address: IpAddr) -> Option<Socket> {
-    let own = node.interfaces[interface].addresses.iter().position(|own| own.addr() == address)?;
-    Some(Socket { interface, address: own })
-}
-
-fn attachments(place: usize, node: &Inventory, routes: &Routes<'_>) -> Vec<Attachment> {
-    let ports = node.ports().map(|(_, port)| port);
-    let active = ports.filter(|port| port.link == Link::Roce && port.state == PortState::Active);
-    let gids = active.flat_map(|port| with_interfaces(port, node, routes));
-    let homes = gids.filter(|(gid, _)| !gid.gid.is_unicast_link_local()).filter_map(|(gid, at)| {
-        home(node, at.filter(|&at| node.interfaces[at].up)?, gid.address())
-    });
-    let attach = |socket: Socket| Attachment { node: place, socket, address: socket.address(node) };
-    homes.dedup().sorted_unstable().dedup().map(attach).collect()
+/// The addresses that a node's working GIDs stand for.
+pub(super) fn addresses(node: &Inventory, gids: &[RoceGid<'_>]) -> Addresses {
+    let routable =
+        gids.iter().filter(|own| own.port.state == PortState::Active && !own.flavour.is_link_local);
+    let homes = routable.filter_map(|own| own.home).filter(|home| home.interface(node).up);
+    let mut homes: SmallVec<[_; 16]> = homes.dedup().collect();
+    homes.sort_unstable();
+    homes.dedup();
+    homes.iter().map(|&socket| (socket, socket.address(node))).collect()
 }
 
 impl RoceNetworks {
-    pub(super) fn find(nodes: &[&Inventory], routes: &[Routes<'_>], workers: Workers) -> Self {
-        let by_node = workers.map(0..nodes.len(), |at| attachments(at, nodes[at], &routes[at]));
-        let mut starts = vec![0];
-        by_node.iter().for_each(|own| starts.push(starts[starts.len() - 1] + own.len()));
-        let attachments = by_node.concat();
+    /// `attachments` are the nodes' [`addresses`].
+    pub(super) fn find(attachments: Vec<Attachment>, routes: &[&Routes]) -> Self {
         let mut labels = vec![(None, None); attachments.len()];
         let mut wide = Vec::new();
         for (group, id) in find_networks(routes, &attachments, &[Routing::Bound]).iter().zip(0..) {
-            let is_wide = group.nodes * 2 >= nodes.len();
+            let is_wide = group.nodes * 2 >= routes.len();
             for &member in &group.members {
                 let (network, subnet) = &mut labels[member];
                 // A rack's subnet in a routed fabric is of no use, and would make a shape a rack.
@@ -84,32 +111,40 @@ impl RoceNetworks {
                 wide.push((id, if group.is_subnet { subnet } else { Span(low, high) }));
             }
         }
-        Self { attachments, starts, labels, wide }
+        Self { attachments, labels, wide }
     }
 
-    /// A node's attachments on one interface.
-    fn on(&self, node: usize, interface: usize) -> Range<usize> {
-        let own = &self.attachments[self.starts[node]..self.starts[node + 1]];
-        let before = |place| own.partition_point(|own| own.socket.interface < place);
-        self.starts[node] + before(interface)..self.starts[node] + before(interface + 1)
+    /// Each node's, in the order of its addresses.
+    pub(super) fn labels(&self) -> impl Iterator<Item = (usize, Label)> {
+        self.attachments.iter().map(|own| own.node).zip(self.labels.iter().copied())
     }
 
-    pub(super) fn addresses(
+    /// The network of an address that a container's host holds.
+    pub(super) fn around(&self, address: IpAddr) -> Option<u32> {
+        self.wide.iter().find(|(_, span)| span.holds(Span::at(address))).map(|&(id, _)| id)
+    }
+
+    /// Where a node's attachments are.
+    pub(super) fn of_node(&self, node: usize) -> Range<usize> {
+        let before = |node| self.attachments.partition_point(|own| own.node < node);
+        before(node)..before(node + 1)
+    }
+
+    /// `of_node` is what [`Self::of_node`] gives.
+    pub(super) fn addresses<'a>(
         &self,
-        (place, node, routes): (usize, &Inventory, &Routes<'_>),
-        port: &Port,
+        of_node: &Range<usize>,
+        gids: impl Iterator<Item = RoceGid<'a>>,
     ) -> SmallVec<[PortAddress; 4]> {
-        let address = |(gid, interface): (&Gid, Option<usize>)| {
-            let flavour = Flavour {
-                is_link_local: gid.gid.is_unicast_link_local(),
-                is_v1: gid.kind == GidType::V1,
-                is_ipv6: gid.address().is_ipv6(),
-            };
-            let home = interface.and_then(|at| home(node, at, gid.address()));
-            let mut own = interface.map_or(0..0, |at| self.on(place, at));
-            let ip = |(network, subnet): (Option<u32>, Option<u32>)| {
-                (network.map(NetworkId::Ip), subnet.map(NetworkId::Ip))
-            };
+        let on = |interface: usize| {
+            let own = &self.attachments[of_node.clone()];
+            let before = |place| own.partition_point(|own| own.socket.interface < place);
+            of_node.start + before(interface)..of_node.start + before(interface + 1)
+        };
+        let address = |RoceGid { gid, flavour, interface, home, .. }| {
+            let mut own = interface.map_or(0..0, on);
+            let ip =
+                |(network, subnet): Label| (network.map(NetworkId::Ip), subnet.map(NetworkId::Ip));
             let unknown = (Some(NetworkId::Unknown), Some(NetworkId::Unknown));
             let (origin, (network, subnet)) = if flavour.is_link_local {
                 // It leads where its interface's subnet does, and no further.
@@ -120,8 +155,8 @@ impl RoceNetworks {
                 let found = own.find(|&at| self.attachments[at].socket == socket);
                 (Origin::Own, found.map_or((None, None), |at| ip(self.labels[at])))
             } else {
-                let known = self.wide.iter().find(|(_, span)| span.holds(Span::at(gid.address())));
-                (Origin::Host, known.map_or(unknown, |&(id, _)| ip((Some(id), Some(id)))))
+                let known = self.around(gid.address());
+                (Origin::Host, known.map_or(unknown, |id| ip((Some(id), Some(id)))))
             };
             let is_routed = !flavour.is_v1 && !flavour.is_link_local;
             PortAddress {
@@ -134,8 +169,7 @@ impl RoceNetworks {
                 has_failed: false,
             }
         };
-        let gids = with_interfaces(port, node, routes);
-        gids.filter(|(gid, _)| !gid.address().is_unspecified()).map(address).collect()
+        gids.map(address).collect()
     }
 }
 

@@ -24,6 +24,43 @@ impl Attachment {
     }
 }
 
+/// Some of one node's addresses, in rising order of their sockets.
+pub(super) type Addresses = Box<[(Socket, IpNet)]>;
+
+/// Those of all nodes, in node order.
+pub(super) fn attach<'a>(all: impl Iterator<Item = &'a Addresses> + Clone) -> Vec<Attachment> {
+    let mut attachments = Vec::with_capacity(all.clone().map(|own| own.len()).sum());
+    for (node, own) in all.enumerate() {
+        attachments.extend(own.iter().map(|&(socket, address)| Attachment {
+            node,
+            socket,
+            address,
+        }));
+    }
+    attachments
+}
+
+/// Finds a node's interfaces by name.
+pub(super) struct InterfaceNames<'a> {
+    pub(super) node: &'a Inventory,
+    /// By length first, which spares most comparisons of text.
+    sorted: SmallVec<[((usize, &'a str), usize); 16]>,
+}
+
+impl<'a> InterfaceNames<'a> {
+    pub(super) fn of(node: &'a Inventory) -> Self {
+        let names = node.interfaces.iter().map(|own| (own.name.len(), own.name.as_str()));
+        let mut sorted: SmallVec<_> = names.zip(0..).collect();
+        sorted.sort_unstable();
+        Self { node, sorted }
+    }
+
+    pub(super) fn place(&self, name: &str) -> Option<usize> {
+        let found = self.sorted.binary_search_by_key(&(name.len(), name), |own| own.0);
+        found.ok().map(|at| self.sorted[at].1)
+    }
+}
+
 /// Which routes count.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Routing {
@@ -35,17 +72,17 @@ pub(super) enum Routing {
     Bound,
 }
 
-#[derive(Clone, Copy)]
-struct Route<'a> {
+#[derive(Debug, Clone, Copy)]
+struct Route {
     to: Span,
-    from: Option<&'a IpNet>,
+    from: Option<IpNet>,
     interface: usize,
     metric: u32,
     is_ipv4: bool,
     is_default: bool,
 }
 
-impl Route<'_> {
+impl Route {
     fn new(to: &IpNet, interface: usize) -> Self {
         let (is_ipv4, is_default) = (to.addr().is_ipv4(), to.prefix_len() == 0);
         Self { to: Span::of(to), from: None, interface, metric: 0, is_ipv4, is_default }
@@ -55,25 +92,22 @@ impl Route<'_> {
 pub(super) type Spans = SmallVec<[Span; 4]>;
 
 /// A node's routes, listed and implied.
-pub(super) struct Routes<'a> {
+#[derive(Debug)]
+pub(super) struct Routes {
     /// By interface.
-    routes: Vec<Route<'a>>,
+    routes: Vec<Route>,
     /// No route by one interface reaches into that of another, default routes apart.
     is_plain: bool,
-    /// Interfaces in the order of their names.
-    by_name: SmallVec<[u16; 16]>,
-    node: &'a Inventory,
+    /// Whether [`Routing::Any`] can reach more than [`Routing::Best`].
+    pub(super) has_rivals: bool,
 }
 
-impl<'a> Routes<'a> {
-    pub(super) fn of(node: &'a Inventory) -> Self {
-        let mut by_name: SmallVec<_> = (0..node.interfaces.len() as u16).collect();
-        by_name.sort_unstable_by_key(|&place| node.interfaces[usize::from(place)].name.as_str());
-        let mut own = Self { routes: Vec::new(), is_plain: true, by_name, node };
+impl Routes {
+    pub(super) fn of(node: &Inventory, names: &InterfaceNames<'_>) -> Self {
         let mut routes = Vec::with_capacity(node.routes.len() + node.interfaces.len());
         routes.extend(node.routes.iter().filter_map(|route| {
-            let plain = Route::new(&route.to, own.interface(&route.interface)?);
-            Some(Route { from: route.from.as_ref(), metric: route.metric, ..plain })
+            let plain = Route::new(&route.to, names.place(&route.interface)?);
+            Some(Route { from: route.from, metric: route.metric, ..plain })
         }));
         let has_route = |net: &&IpNet| !is_ipv6_link_local(net.addr()) && !net.addr().is_loopback();
         for (place, interface) in node.interfaces.iter().enumerate().filter(|(_, own)| own.up) {
@@ -83,18 +117,13 @@ impl<'a> Routes<'a> {
         // The sort is stable, so a subnet's listed route, with its metric, hides the implied one.
         routes.sort_by_key(|route| (route.interface, route.to, route.from));
         routes.dedup_by_key(|route| (route.interface, route.to, route.from));
-        (own.is_plain, own.routes) = (are_plain(&routes), routes);
-        own
+        let is_plain = are_plain(&routes);
+        let defaults = routes.iter().filter(|route| route.is_default && route.from.is_none());
+        let has_rivals = !is_plain || !defaults.map(|route| route.interface).all_equal();
+        Self { routes, is_plain, has_rivals }
     }
 
-    /// The place of the interface of this name.
-    pub(super) fn interface(&self, name: &str) -> Option<usize> {
-        let name_at = |place: &u16| self.node.interfaces[usize::from(*place)].name.as_str();
-        let found = self.by_name.binary_search_by_key(&name, name_at);
-        found.ok().map(|at| self.by_name[at].into())
-    }
-
-    fn by(&self, interface: usize) -> &[Route<'a>] {
+    fn by(&self, interface: usize) -> &[Route] {
         let rest = &self.routes[self.routes.partition_point(|route| route.interface < interface)..];
         &rest[..rest.partition_point(|route| route.interface == interface)]
     }
@@ -107,18 +136,12 @@ impl<'a> Routes<'a> {
         self.by(interface).iter().any(|route| route.from.is_some())
     }
 
-    /// Whether [`Routing::Any`] can reach more than [`Routing::Best`].
-    pub(super) fn has_rivals(&self) -> bool {
-        let defaults = self.routes.iter().filter(|route| route.is_default && route.from.is_none());
-        !self.is_plain || !defaults.map(|route| route.interface).all_equal()
-    }
-
     /// The addresses `within` that an attachment reaches by its own interface, in rising order.
     /// Its own subnet always counts.
     pub(super) fn reach(&self, from: &Attachment, routing: Routing, within: Span) -> Spans {
         let (source, interface) = (from.ip(), from.socket.interface);
         let own = self.by(interface).iter().filter(|route| {
-            let is_ruled = |rule: &IpNet| routing == Routing::Bound && rule.contains(&source);
+            let is_ruled = |rule: IpNet| routing == Routing::Bound && rule.contains(&source);
             route.is_ipv4 == source.is_ipv4()
                 && route.to.overlaps(within)
                 && route.from.is_none_or(is_ruled)
@@ -144,7 +167,10 @@ impl<'a> Routes<'a> {
     pub(super) fn is_direct(&self, from: &Attachment, within: Span) -> bool {
         let covers =
             |route: &Route| !route.is_default && route.from.is_none() && route.to.holds(within);
-        self.is_plain && self.by(from.socket.interface).iter().any(covers)
+        // Its own subnet is one of the routes, and spares a look at the others.
+        self.is_plain
+            && (covers(&Route::new(&from.address, from.socket.interface))
+                || self.by(from.socket.interface).iter().any(covers))
     }
 
     /// Cuts `within` into stretches, each with the interface of its best route, if it has one.
@@ -182,7 +208,7 @@ impl<'a> Routes<'a> {
     }
 }
 
-fn are_plain(routes: &[Route<'_>]) -> bool {
+fn are_plain(routes: &[Route]) -> bool {
     let specific = routes.iter().filter(|route| !route.is_default && route.from.is_none());
     let mut specific: SmallVec<[&Route; 16]> = specific.collect();
     specific.sort_unstable_by_key(|route| (route.to.0, Reverse(route.to.1)));
