@@ -15,6 +15,7 @@ mod parse;
 mod policy;
 pub mod probe;
 mod reasons;
+mod shared;
 pub mod speed;
 mod spelling;
 mod units;
@@ -44,6 +45,7 @@ pub use outcome::{
 pub use parse::{ParseError, parse_inventories, read_json_values};
 pub use policy::{Deny, Library, Policy, ProbeMode, Selector, TransportPolicy};
 pub use reasons::{Basis, Flaw, PortUse, Purpose, Reasons, Unused, VariableChange};
+pub use shared::Shared;
 pub use spelling::Misspelt;
 pub use units::{PartitionKey, Rate, Version};
 pub use validate::{Invalid, limits, validate_node_name};

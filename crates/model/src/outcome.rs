@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Env, FORMAT, Finding, Library, Link, Policy, Rate, Reasons, Text, speed::PortSpeed,
+    Env, FORMAT, Finding, Library, Link, Policy, Rate, Reasons, Shared, Text, speed::PortSpeed,
     spelling::words,
 };
 
@@ -240,8 +240,8 @@ pub struct NodePlan {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control: Option<Control>,
     /// Position `i` is the same network on every node, if there is one.
-    pub rails: Vec<RailPort>,
-    pub env: Env,
+    pub rails: Shared<Vec<RailPort>>,
+    pub env: Shared<Env>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unset: Vec<Text>,
 }

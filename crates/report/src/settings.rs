@@ -87,10 +87,13 @@ type Holders<'a> = BTreeMap<Option<&'a str>, Vec<usize>>;
 
 fn holders(plan: &Plan) -> BTreeMap<&str, Holders<'_>> {
     let mut variables: BTreeMap<&str, Holders<'_>> = BTreeMap::new();
-    for (index, node) in plan.nodes.iter().enumerate() {
+    let mut first = 0;
+    for alike in plan.nodes.chunk_by(|a, b| a.env == b.env && a.unset == b.unset) {
+        let (node, places) = (&alike[0], first..first + alike.len());
+        first = places.end;
         let set = node.env.iter().map(|(name, value)| (name, Some(value.as_str())));
         for (name, value) in set.chain(node.unset.iter().map(|name| (name, None))) {
-            variables.entry(name).or_default().entry(value).or_default().push(index);
+            variables.entry(name).or_default().entry(value).or_default().extend(places.clone());
         }
     }
     variables

@@ -48,7 +48,8 @@ pub(crate) fn agreement(nodes: u16) -> Outcome {
             rails: vec![
                 RailPort { device: "mlx5_0".into(), port: 1, gid_index: None, gpu: None };
                 2
-            ],
+            ]
+            .into(),
             env: [
                 ("NCCL_IB_HCA".into(), "=mlx5_0:1,mlx5_1:1".into()),
                 ("GLOO_SOCKET_IFNAME".into(), interface.clone()),

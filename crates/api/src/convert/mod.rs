@@ -4,6 +4,7 @@ mod fleet;
 mod health;
 mod history;
 mod inventory;
+mod node_plans;
 mod outcome;
 mod probe;
 mod protobuf;

@@ -1,10 +1,8 @@
-use prost::{Message, bytes::Bytes};
 use railcheck_model::{
-    Alternative, Code, Control, Coverage, Deny, Evidence, FORMAT, Finding, Head, Invalid, Library,
-    LibraryShare, NodePlan, Outcome, Plan, Policy, PortUse, ProbeMode, RailPort, Reasons, Severity,
-    Transport, TransportPolicy, VariableChange, Verdict,
+    Alternative, Code, Coverage, Deny, Evidence, FORMAT, Finding, Head, Invalid, Library,
+    LibraryShare, Outcome, Plan, Policy, PortUse, ProbeMode, Reasons, Severity, Transport,
+    TransportPolicy, VariableChange, Verdict,
 };
-use railcheck_workers::Workers;
 
 use super::{Wire, empty_if_absent, field, invalid, same_fields, same_words, within};
 use crate::{pb, protocol::limits};
@@ -44,30 +42,11 @@ same_words!(Evidence { Inferred, Probed }, _ => Inferred);
 same_words!(Coverage { Sampled, AllPairs }, _ => Sampled);
 same_fields!(LibraryShare as pb::LibraryShare { transport, rails });
 same_fields!(Head as pb::Head { node, address });
-same_fields!(NodePlan as pb::NodePlan { name, control, rails, env, unset });
-same_fields!(Control as pb::Control { interface, address });
-same_fields!(RailPort as pb::RailPort { device, port, gid_index, gpu });
 same_fields!(Reasons as pb::Reasons { nodes, ports, absent_ports, variables });
 same_fields!(PortUse as pb::PortUse {
     device, port, link, gpu, rate = rate_mbps, rail, unused, basis, libraries, left_out_by, flaw
 });
 same_fields!(VariableChange as pb::VariableChange { name, value, inherited, purpose, basis });
-
-/// One node at a time, since a large job's plans, all as messages at once, would flood the cache.
-impl Wire<Vec<Bytes>> for Vec<NodePlan> {
-    fn write(&self) -> Vec<Bytes> {
-        Workers::for_nodes(self.len()).map(self, |node| node.write().encode_to_vec().into())
-    }
-
-    fn read(wire: Vec<Bytes>) -> Result<Self, Invalid> {
-        let read = |bytes| NodePlan::read(pb::NodePlan::decode(bytes).map_err(invalid)?);
-        let nodes = Workers::for_nodes(wire.len()).map(&wire, |bytes| read(&bytes[..]));
-        let placed = |(at, node): (usize, Result<_, _>)| {
-            node.map_err(|inner| within(&format!("[{at}]"), inner))
-        };
-        nodes.into_iter().enumerate().map(placed).collect()
-    }
-}
 
 /// An outcome from a coordinator, which may be newer. Words that this build does not know must
 /// not fail one node after its peers have started, so they are left out. Findings are all kept.

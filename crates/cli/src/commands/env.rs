@@ -97,7 +97,7 @@ fn with_inherited(own: &NodePlan) -> Env {
         let name = name.to_str().filter(|name| variables::is_relevant(name))?;
         (!own.unset.contains(&name.into())).then(|| (name.into(), value.to_string_lossy().into()))
     });
-    inherited.chain(own.env.clone()).collect()
+    inherited.chain(Env::clone(&own.env)).collect()
 }
 
 /// Read only by the prolog, since its variable stays set for the tasks' own `railcheck env`.

@@ -180,7 +180,7 @@ fn a_plan_that_is_inherited_is_kept() {
         for node in first.iter().flat_map(|plan| &plan.nodes) {
             let host =
                 sample.cluster.hosts.iter_mut().find(|host| host.inventory.node == node.name);
-            host.unwrap().inventory.context.env.extend(node.env.clone());
+            host.unwrap().inventory.context.env.extend((*node.env).clone());
         }
         judged(&sample, Expect { quiet: true, ..Expect::default() }, |outcome| {
             let libraries =
