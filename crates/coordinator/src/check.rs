@@ -17,7 +17,7 @@ use crate::{
     Inputs, JobKey, Record, Standard,
     decide::{self, Node, Question},
     expand_nodes,
-    overview::{borrowed, off_thread},
+    overview::off_thread,
     probing,
     quota::Permit,
     refusal::{self, refuse},
@@ -121,7 +121,13 @@ impl Call<'_> {
         let missing = absent.into_iter().chain(lapsed).collect();
         let (outcome, inputs) = decided;
         let (outcome, standard) = (overrule(outcome, missing, names.len()), self.standard.clone());
-        let judge = move || (standard.add_to(outcome, &borrowed(&inputs.inventories)), inputs);
+        let judge = move || {
+            let doubtful = nodes.iter().filter(|node| !standard.is_sound(&node.inventory));
+            (
+                standard.add_to(outcome, &doubtful.map(|node| &**node.inventory).collect_vec()),
+                inputs,
+            )
+        };
         if names.len() <= NODES_JUDGED_IN_PLACE { Ok(judge()) } else { off_thread(judge).await }
     }
 

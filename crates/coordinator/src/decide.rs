@@ -8,16 +8,16 @@ use railcheck_api::{
     protocol::{Answered, Ask},
 };
 use railcheck_model::{Head, Inventory, Outcome, Policy, ProbeMode, speed::Measuring};
-use railcheck_planner::Step;
+use railcheck_planner::{Job, Step};
 use tokio::{sync::watch, task::JoinError, time::Instant};
 
-use crate::{peer::Peer, probing::Session};
+use crate::{peer::Peer, probing::Session, surveyed::Surveyed};
 
 /// The most that the default probe spends on paths that look slow.
 const TIME_TO_CONFIRM: Duration = Duration::from_secs(8);
 
 pub(crate) struct Node {
-    pub(crate) inventory: Arc<Inventory>,
+    pub(crate) inventory: Arc<Surveyed>,
     /// `None` once the node has failed to answer, so that it is not waited for twice.
     pub(crate) peer: Option<Arc<Peer>>,
     pub(crate) can_probe: bool,
@@ -34,7 +34,7 @@ pub(crate) fn will_probe(nodes: &[Node], policy: &Policy) -> bool {
 }
 
 pub(crate) fn inventories(nodes: &[Node]) -> Vec<Arc<Inventory>> {
-    nodes.iter().map(|node| node.inventory.clone()).collect()
+    nodes.iter().map(|node| node.inventory.shared().clone()).collect()
 }
 
 /// Has each node read its inventory again.
@@ -43,7 +43,7 @@ pub(crate) async fn refresh(nodes: impl Iterator<Item = &mut Node>, deadline: In
         let Some(peer) = &node.peer else { return };
         match peer.ask(0, Ask::Refresh, deadline).await {
             Some(Answered::Refreshed(new)) if new.inventory.node == node.inventory.node => {
-                node.inventory = new.inventory;
+                node.inventory.update(new.inventory);
             }
             _ => node.peer = None,
         }
@@ -52,14 +52,10 @@ pub(crate) async fn refresh(nodes: impl Iterator<Item = &mut Node>, deadline: In
 }
 
 /// The planner's next step. Without `probes`, that is the verdict by inference alone.
-pub(crate) fn next_step(
-    inventories: &[&Inventory],
-    policy: &Policy,
-    probes: Option<&ProbeLog>,
-) -> Step {
+pub(crate) fn next_step(job: &Job<'_>, policy: &Policy, probes: Option<&ProbeLog>) -> Step {
     match probes {
-        Some(log) => railcheck_planner::next_step(inventories, policy, &log.passes),
-        None => Step::Decided(railcheck_planner::plan(inventories, policy).into()),
+        Some(log) => job.next_step(policy, &log.passes),
+        None => Step::Decided(job.plan(policy).into()),
     }
 }
 
@@ -81,14 +77,17 @@ pub(crate) async fn decide_after(
 ) -> Result<(Outcome, Option<Arc<ProbeLog>>), JoinError> {
     let mut log = will_probe(nodes, question.policy).then_some(earlier);
     let head = nodes.first().map(|node| node.inventory.node.clone());
-    let input = Arc::new((inventories(nodes), question.policy.clone()));
+    let input = Arc::new((
+        Vec::from_iter(nodes.iter().map(|node| node.inventory.clone())),
+        question.policy.clone(),
+    ));
     let mut session = Session::new(nodes, question.probe_timeout, question.deadline);
     let (mut end_of_measuring, mut measuring) = (None, Measuring::default());
     let mut outcome = loop {
         let input = input.clone();
         let planning = tokio::task::spawn_blocking(move || {
-            let inventories = Vec::from_iter(input.0.iter().map(|shared| &**shared));
-            (next_step(&inventories, &input.1, log.as_ref()), log)
+            let job = Job::of(input.0.iter().map(|node| (&***node, node.outline())));
+            (next_step(&job, &input.1, log.as_ref()), log)
         });
         let step;
         (step, log) = planning.await?;

@@ -9,7 +9,7 @@ use railcheck_model::{
     Severity,
 };
 
-use crate::check::overrule;
+use crate::{check::overrule, surveyed::Surveyed};
 
 /// What a site holds its nodes to.
 #[derive(Debug, Default)]
@@ -21,6 +21,11 @@ pub struct Standard {
 impl Standard {
     pub(crate) fn judge(&self, node: &Inventory) -> Health {
         judge_among_peers(node, &self.layout, &self.exclude)
+    }
+
+    /// Then no job's policy finds a fault in it either, since that can only exclude more.
+    pub(crate) fn is_sound(&self, node: &Surveyed) -> bool {
+        *node.is_sound.get_or_init(|| self.judge(node).faults.is_empty())
     }
 
     /// A job can work on a sick node, so only its own policy refuses it for that.

@@ -22,6 +22,7 @@ mod replay;
 mod service;
 mod sessions;
 pub mod store;
+mod surveyed;
 
 use std::{
     sync::{Mutex, MutexGuard, PoisonError},

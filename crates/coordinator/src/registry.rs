@@ -33,6 +33,7 @@ use crate::{
     peer::{Outbox, Peer},
     quota::{Permit, Quota},
     store::Store,
+    surveyed::Surveyed,
 };
 
 /// How long an agent whose stream has ended is expected back, as after its own restart.
@@ -57,7 +58,8 @@ enum Entry {
 
 struct Agent {
     instance: Nonce,
-    publication: Publication,
+    inventory: Arc<Surveyed>,
+    digest: u64,
     confirmed: Instant,
     peer: Arc<Peer>,
     can_probe: bool,
@@ -150,7 +152,7 @@ impl Registry {
         let (agents, now) = (locked(&self.agents), Instant::now());
         let look_up = |name| match agents.get(name) {
             Some(Entry::Connected(agent)) if now < agent.confirmed + LEASE => Ok(Node {
-                inventory: agent.publication.inventory.clone(),
+                inventory: agent.inventory.clone(),
                 peer: Some(agent.peer.clone()),
                 can_probe: agent.can_probe,
             }),
@@ -235,10 +237,12 @@ impl Registry {
                     registration.heartbeat(digest)?;
                     let _ = outbox.try_send(renewed.clone());
                 }
-                Some(FromAgent::Inventory(publication)) => registration.publish(publication)?,
-                Some(FromAgent::Answer(answer)) => {
-                    if let Answered::Refreshed(publication) = &answer.result {
-                        registration.publish(publication.clone())?;
+                Some(FromAgent::Inventory(mut publication)) => {
+                    registration.publish(&mut publication)?
+                }
+                Some(FromAgent::Answer(mut answer)) => {
+                    if let Answered::Refreshed(publication) = &mut answer.result {
+                        registration.publish(publication)?;
                     }
                     registration.peer.answered(answer);
                 }
@@ -248,6 +252,7 @@ impl Registry {
 
     fn register(&self, hello: Hello, peer: Arc<Peer>) -> Result<Registration<'_>, Status> {
         let node = hello.inventory.inventory.node.clone();
+        let inventory = Surveyed::new(hello.inventory.inventory);
         let (mut agents, now) = (locked(&self.agents), Instant::now());
         if let Some(Entry::Connected(holder)) = agents.get(&node)
             && holder.instance != hello.instance
@@ -259,10 +264,11 @@ impl Registry {
             let left = agents.extract_if(|_, entry| matches!(entry, Entry::Left(_)));
             left.for_each(|(name, _)| self.known.forget(&name));
         }
-        self.known.observe(&hello.inventory.inventory);
+        self.known.observe(inventory.shared());
         let agent = Agent {
             instance: hello.instance,
-            publication: hello.inventory,
+            inventory,
+            digest: hello.inventory.digest,
             confirmed: now,
             peer: peer.clone(),
             can_probe: hello.abilities.probes && hello.abilities.refreshes,
@@ -287,7 +293,7 @@ impl Registration<'_> {
 
     fn heartbeat(&self, digest: u64) -> Result<(), Status> {
         self.with_agent(|agent| {
-            if agent.publication.digest == digest {
+            if agent.digest == digest {
                 agent.confirmed = Instant::now();
             } else {
                 agent.peer.send(Request { id: 0, session: 0, ask: Ask::Refresh });
@@ -295,17 +301,22 @@ impl Registration<'_> {
         })
     }
 
-    fn publish(&self, publication: Publication) -> Result<(), Status> {
+    /// Puts the copy that is held in the place of one that is the same.
+    fn publish(&self, publication: &mut Publication) -> Result<(), Status> {
         if publication.inventory.node != self.node {
             let node = &self.node;
             return Err(Status::permission_denied(format!("{node} may speak only for itself")));
         }
+        let mut inventory = self.with_agent(|agent| agent.inventory.clone())?;
+        inventory.update(publication.inventory.clone());
+        publication.inventory = inventory.shared().clone();
         self.with_agent(|agent| {
-            if agent.publication.digest != publication.digest {
+            if agent.digest != publication.digest {
                 tracing::info!(node = %self.node, "an inventory changed");
                 self.registry.known.observe(&publication.inventory);
             }
-            (agent.publication, agent.confirmed) = (publication, Instant::now());
+            (agent.inventory, agent.digest) = (inventory, publication.digest);
+            agent.confirmed = Instant::now();
         })
     }
 }

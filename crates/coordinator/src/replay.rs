@@ -7,7 +7,7 @@ use railcheck_model::{
     Code, Finding, Inventory, Outcome, Policy, ProbeMode,
     probe::{Observation, ProbeResult},
 };
-use railcheck_planner::Step;
+use railcheck_planner::{Step, with_job};
 use serde::{Deserialize, Serialize};
 
 use crate::{check::overrule, decide::next_step, refusal::refuse};
@@ -62,16 +62,18 @@ fn plan(inventories: &[&Inventory], policy: &Policy, probes: Option<ProbeLog>) -
     for pass in log.iter_mut().flat_map(|log| &mut log.passes) {
         pass.retain(|result| result.probe.ends.iter().all(|end| names.contains(&end.node)));
     }
-    loop {
-        // With another policy, or as a newer version, the planner may ask for more.
-        let unmade = match next_step(inventories, policy, log.as_ref()) {
-            Step::Decided(decision) => return railcheck_report::outcome(*decision),
-            Step::Probe(probes) => vec![probes],
-            Step::Measure(rounds) => rounds,
-        };
-        let not_run = || Observation::NotRun("the stored round did not test this path".into());
-        let result = |probe| ProbeResult::untimed(probe, [not_run(), not_run()]);
-        let passes = unmade.into_iter().map(|probes| probes.into_iter().map(result).collect());
-        log.get_or_insert_default().passes.extend(passes);
-    }
+    with_job(inventories, |job| {
+        loop {
+            // With another policy, or as a newer version, the planner may ask for more.
+            let unmade = match next_step(job, policy, log.as_ref()) {
+                Step::Decided(decision) => return railcheck_report::outcome(*decision),
+                Step::Probe(probes) => vec![probes],
+                Step::Measure(rounds) => rounds,
+            };
+            let not_run = || Observation::NotRun("the stored round did not test this path".into());
+            let result = |probe| ProbeResult::untimed(probe, [not_run(), not_run()]);
+            let passes = unmade.into_iter().map(|probes| probes.into_iter().map(result).collect());
+            log.get_or_insert_default().passes.extend(passes);
+        }
+    })
 }

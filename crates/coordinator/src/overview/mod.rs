@@ -51,7 +51,12 @@ impl FleetCache {
 /// The inventories of those nodes of a host list that have live agents.
 pub(crate) fn inventories(registry: &Registry, nodes: &str) -> Result<Vec<Arc<Inventory>>, Status> {
     let names = expand_nodes(nodes)?;
-    Ok(registry.look_up(names.iter()).into_iter().flatten().map(|node| node.inventory).collect())
+    Ok(registry
+        .look_up(names.iter())
+        .into_iter()
+        .flatten()
+        .map(|node| node.inventory.shared().clone())
+        .collect())
 }
 
 pub(crate) fn borrowed(inventories: &[Arc<Inventory>]) -> Vec<&Inventory> {

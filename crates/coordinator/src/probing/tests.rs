@@ -1,7 +1,5 @@
 //! Passes on virtual time, between two nodes whose path is silent.
 
-use std::sync::Arc;
-
 use railcheck_api::protocol::{Answer, ToAgent};
 use railcheck_model::{
     parse_inventories,
@@ -10,7 +8,10 @@ use railcheck_model::{
 use tokio::{sync::mpsc, time::sleep};
 
 use super::*;
-use crate::peer::{Outbox, Peer};
+use crate::{
+    peer::{Outbox, Peer},
+    surveyed::Surveyed,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -40,7 +41,11 @@ fn node(name: &str, delay: fn(&Order) -> Duration) -> Node {
     });
     let mut inventories =
         parse_inventories(&format!(r#"{{"format": 1, "node": "{name}"}}"#)).unwrap();
-    Node { inventory: Arc::new(inventories.remove(0)), peer: Some(peer), can_probe: true }
+    Node {
+        inventory: Surveyed::new(inventories.remove(0).into()),
+        peer: Some(peer),
+        can_probe: true,
+    }
 }
 
 /// How many of the passes timed out, and how many whole seconds all of them took.

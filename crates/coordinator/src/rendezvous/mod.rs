@@ -26,6 +26,7 @@ use crate::{
     quota::Holdings,
     record::Issued,
     store::{ROUNDS_RECALLED, StoreError},
+    surveyed::Surveyed,
 };
 
 /// How long a job with no open round stays in memory. After that it is read from the store.
@@ -38,6 +39,8 @@ pub(crate) type StreamId = u64;
 pub(crate) struct Member {
     pub(crate) stream: StreamId,
     pub(crate) joining: Box<Joining>,
+    /// That of `joining`.
+    pub(crate) inventory: Arc<Surveyed>,
     pub(crate) arrived: Instant,
     /// By when the round must close for this member's sake.
     pub(crate) deadline: Instant,

@@ -82,7 +82,8 @@ impl Harness {
         let (stream, now) = (self.streams, self.now);
         self.heard.insert(stream, Heard { nonce: joining.nonce, ..Heard::default() });
         let deadline = now + joining.timeout;
-        let member = Member { stream, joining: joining.into(), arrived: now, deadline };
+        let inventory = Surveyed::new(joining.inventory.clone());
+        let member = Member { stream, inventory, joining: joining.into(), arrived: now, deadline };
         self.machine.join(key, member, now);
         self.run();
         stream

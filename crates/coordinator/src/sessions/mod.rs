@@ -31,6 +31,7 @@ use crate::{
     record::Issued,
     rendezvous::{Action, Decision, EndCause, Member, Rendezvous, StreamId},
     store::{ROUNDS_RECALLED, Store},
+    surveyed::Surveyed,
     time_to_decide,
 };
 
@@ -156,10 +157,11 @@ impl Sessions {
 
     fn open(self: &Arc<Self>, key: JobKey, joining: Box<Joining>, entry: Stream) -> Session<'_> {
         let (stream, nonce, peer) = (next_id(), joining.nonce, entry.peer.clone());
+        let inventory = Surveyed::new(joining.inventory.clone());
         locked(&self.state).streams.insert(stream, entry);
         self.update(|machine, now| {
             let deadline = now + time_to_decide(joining.timeout);
-            machine.join(&key, Member { stream, joining, arrived: now, deadline }, now);
+            machine.join(&key, Member { stream, joining, inventory, arrived: now, deadline }, now);
         });
         Session { sessions: self, key, stream, nonce, peer }
     }

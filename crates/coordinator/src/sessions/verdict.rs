@@ -46,7 +46,7 @@ pub(super) async fn make(
     let distinct =
         members.iter().copied().unique_by(|member| &member.joining.inventory.node).collect_vec();
     let node = |member: &&Member| Node {
-        inventory: member.joining.inventory.clone(),
+        inventory: member.inventory.clone(),
         peer: peers.get(&member.stream).cloned(),
         can_probe: member.joining.abilities.probes,
     };

@@ -17,6 +17,7 @@ use crate::{
     decide::{self, Node, Question},
     refusal::{self, refuse},
     sessions::{Session, head, running::RunningNode},
+    surveyed::Surveyed,
 };
 
 /// With the latecomer, as many nodes as are probed in all pairs.
@@ -167,22 +168,22 @@ async fn plan(
 ) -> Option<(Outcome, Inputs)> {
     let name = &joining.inventory.node;
     let own = Node {
-        inventory: match settings {
+        inventory: Surveyed::new(match settings {
             Settings::BeforeThePlan => joining.inventory.clone(),
             Settings::UnderThePlan => fit::following(&joining.inventory, &outcomes(peers)).into(),
-        },
+        }),
         peer: Some(session.peer.clone()),
         can_probe: joining.abilities.probes,
     };
     // A machine that holds several places is one node to the planner.
     let others = peers.iter().filter(|peer| peer.joining.inventory.node != *name).collect_vec();
     let running = others.iter().map(|peer| Node {
-        inventory: match settings {
+        inventory: Surveyed::new(match settings {
             Settings::BeforeThePlan => peer.joining.inventory.clone(),
             Settings::UnderThePlan => {
                 fit::as_started(&peer.joining.inventory, &peer.outcome).into()
             }
-        },
+        }),
         peer: Some(peer.peer.clone()),
         can_probe: peer.joining.abilities.probes,
     });
