@@ -1,4 +1,4 @@
-.PHONY: bench build demo dist lint test test-dist test-kubernetes test-launchers test-nccl test-packages test-pages test-perftest test-rdma test-sandbox test-soak
+.PHONY: bench build demo dist lint test test-dist test-kubernetes test-launchers test-nccl test-packages test-pages test-perftest test-rdma test-released test-sandbox test-soak
 
 build:
 	scripts/install build
@@ -24,7 +24,7 @@ test: build
 	scripts/install test
 	cargo build --locked --workspace
 	cargo test --locked --workspace
-	scripts/system-tests $(addprefix --ignore=tests/,dist kubernetes launchers nccl packages pages rdma soak)
+	scripts/system-tests $(addprefix --ignore=tests/,dist kubernetes launchers nccl packages pages rdma released soak)
 
 test-dist: dist
 	scripts/install systemd
@@ -64,6 +64,10 @@ test-perftest: build
 test-rdma: build
 	scripts/install rdma
 	scripts/system-tests tests/rdma $(addprefix --ignore=tests/rdma/test_,perftest.py sandbox.py)
+
+test-released: build
+	scripts/install test
+	RAILCHECK_TEST_RELEASED=$$(scripts/released) scripts/system-tests tests/released
 
 test-sandbox: build
 	scripts/install image

@@ -3,7 +3,7 @@
 import statistics
 import sys
 
-from bench.measure import REPEATS, load, report, spread, usage
+from bench.measure import RELEASED, REPEATS, compare, goal, load, report, usage
 from harness.cluster import Cluster
 
 LARGE, SMALL, LARGEST = 16_384, 1_638, 160_000
@@ -23,21 +23,24 @@ def saved_inventories(cluster: Cluster) -> None:
         time, memory = (
             large / small for large, small in zip(medians[LARGE], medians[SMALL], strict=True)
         )
+        what = f"`plan` on {LARGE:,} saved {shape} nodes"
+        seconds = [[run.seconds for run in own] for own in (runs, peer)]
+        compare(what, seconds[0], "Python's `json`, parsing alone", seconds[1], times_faster=1)
+        lines = len(host.run("railcheck", "plan", "nodes.json").splitlines())
+        report("its peak memory, and its text report", f"{runs[0].mib:.0f} MiB, {lines} lines")
         report(
-            f"plan, {LARGE} {shape} nodes",
-            f"{spread(r.seconds for r in runs)}, {runs[0].mib:.0f} MiB",
-        )
-        report(
-            f"  against {SMALL} nodes", f"{time:.1f} times the time, {memory:.1f} times the memory"
-        )
-        report("  Python's json, parsing alone", spread(run.seconds for run in peer))
-        report(
-            "  lines in the text report",
-            str(len(host.run("railcheck", "plan", "nodes.json").splitlines())),
+            f"against {SMALL:,} nodes",
+            f"{time:.1f} times the time, {memory:.1f} times the memory",
+            goal("15 times", max(time, memory) <= 15),
         )
 
 
 def in_memory(cluster: Cluster) -> None:
     host = cluster.add_host("head")
-    runs = [load(host, "planner", LARGEST, "healthy") for _ in range(3)]
-    report(f"the planner alone, {LARGEST} nodes", spread(run["seconds"] for run in runs))
+    for shape in ("healthy", "faulty"):
+        ours, theirs = [], []
+        for _ in range(3):
+            ours.append(load(host, "planner", LARGEST, shape)["seconds"])
+            theirs.append(load(host, "planner", LARGEST, shape, programs=RELEASED)["seconds"])
+        what = f"the planner alone on {LARGEST:,} {shape} nodes"
+        compare(what, ours, "railcheck 0.1.0", theirs, times_faster=3)

@@ -30,6 +30,14 @@ fn address(network: u8, host: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(10 << 24 | u32::from(network) << 20 | host)
 }
 
+/// One node in a hundred has a port that loses everything, which only a probe shows.
+pub(crate) fn is_dead(gid: Ipv6Addr) -> bool {
+    let bits = gid.to_bits() as u32;
+    let (network, host) = (bits >> 20 & 0xf, bits & 0xf_ffff);
+    let at = host.saturating_sub(3) / 2;
+    at % ONE_FAULT_IN == 7 && network == 1 + at / ONE_FAULT_IN % 4
+}
+
 fn interface(
     name: &str,
     kind: InterfaceKind,

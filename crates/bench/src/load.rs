@@ -17,11 +17,14 @@ use railcheck_api::{
 };
 use railcheck_model::{Inventory, Policy, ProbeMode, Verdict};
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::{task::JoinSet, time::Instant};
 
-use crate::cluster::{self, Shape};
+use crate::{
+    cluster::{self, Shape},
+    probed,
+};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// A fleet that is never stopped still ends.
 const FLEET_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -67,6 +70,18 @@ pub(crate) async fn fleet(target: &Target, count: u32) -> Result<Value> {
         tokio::spawn(async move { publish(&client, &Source::saved(node), instance).await });
     }
     tokio::time::sleep(FLEET_LIFETIME).await;
+    Ok(json!({}))
+}
+
+/// Agents that answer probes. Fails if any loses the coordinator.
+pub(crate) async fn probed_fleet(target: &Target, count: u32) -> Result<Value> {
+    let mut agents = JoinSet::new();
+    for node in cluster::nodes(count, Shape::Healthy)? {
+        agents.spawn(probed::attend(target.connect(Pace::AGENT, Some(&node.node))?, node));
+    }
+    if let Ok(Some(ended)) = tokio::time::timeout(FLEET_LIFETIME, agents.join_next()).await {
+        ended??;
+    }
     Ok(json!({}))
 }
 

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod load;
+mod probed;
 
 use std::{fs, path::PathBuf, time::Instant};
 
@@ -37,6 +38,12 @@ enum Command {
         #[command(flatten)]
         target: Target,
     },
+    /// Be this many agents that answer probes, of which 1% have a dead port.
+    ProbedFleet {
+        nodes: u32,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Check 8 nodes of a fleet, again and again.
     Checks {
         #[arg(value_parser = clap::value_parser!(u32).range(8..))]
@@ -59,6 +66,7 @@ async fn main() -> Result<()> {
         Command::NcclAlone { files } => nccl_alone(&files)?,
         Command::Rounds { nodes, repeats, target } => load::rounds(&target, nodes, repeats).await?,
         Command::Fleet { nodes, target } => load::fleet(&target, nodes).await?,
+        Command::ProbedFleet { nodes, target } => load::probed_fleet(&target, nodes).await?,
         Command::Checks { fleet, connections, calls, target } => {
             load::checks(&target, fleet, connections, calls).await?
         }
