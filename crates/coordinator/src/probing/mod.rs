@@ -1,5 +1,7 @@
 //! Carries out one pass of probes: prepare, connect, run. All nodes finish a step before the next.
 
+mod suspects;
+
 use std::{collections::HashMap, time::Duration};
 
 use futures_util::future::join_all;
@@ -11,6 +13,8 @@ use railcheck_model::{
 };
 use tokio::time::Instant;
 
+use self::suspects::Suspects;
+pub(crate) use self::suspects::has_passed;
 use crate::{decide::Node, peer::next_id};
 
 /// How long all nodes get to answer a step, beyond the time that the step itself may take.
@@ -26,6 +30,8 @@ const STARVED_NODE: Duration = Duration::from_secs(10);
 const ROUND_TRIPS: u32 = 3;
 /// A pass ends after this many of its deadlines, even on a node that hardly runs.
 const MOST_DEADLINES: u32 = 10;
+/// One part in this many of the deadline is what [`Suspects`] get, and how late a punctual node is.
+const BRIEF: u32 = 8;
 
 /// The probes of one round. Dropping it has the nodes close what they opened.
 pub(crate) struct Session<'a> {
@@ -34,6 +40,7 @@ pub(crate) struct Session<'a> {
     probe_timeout: Duration,
     deadline: Instant,
     has_begun: bool,
+    suspects: Suspects,
 }
 
 /// What is known of one probe so far.
@@ -54,22 +61,54 @@ struct Pass {
     shares: Vec<Vec<(ProbeId, usize)>>,
     /// For each node, its quickest answer. A full queue delays them all; a hiccup delays one.
     round_trips: Vec<Option<Duration>>,
+    /// For each node, how long its latest answer took.
+    took: Vec<Option<Duration>>,
 }
 
 impl<'a> Session<'a> {
     pub(crate) fn new(nodes: &'a mut [Node], probe_timeout: Duration, deadline: Instant) -> Self {
-        Self { id: next_id(), nodes, probe_timeout, deadline, has_begun: false }
+        Self {
+            id: next_id(),
+            nodes,
+            probe_timeout,
+            deadline,
+            has_begun: false,
+            suspects: Suspects::default(),
+        }
     }
 
-    pub(crate) async fn pass(&mut self, probes: Vec<Probe>) -> Vec<ProbeResult> {
+    pub(crate) async fn pass(&mut self, mut probes: Vec<Probe>) -> Vec<ProbeResult> {
+        let suspect = Vec::from_iter(probes.extract_if(.., |probe| self.suspects.includes(probe)));
+        let mut results = Vec::new();
+        if !probes.is_empty() {
+            let was_punctual;
+            (results, was_punctual) = self.test(probes, self.probe_timeout).await;
+            self.suspects.note_full_pass(&results, &was_punctual);
+        }
+        if !suspect.is_empty() {
+            let (again, was_punctual) = self.test(suspect, self.probe_timeout / BRIEF).await;
+            self.suspects.note_brief_pass(&again, &was_punctual);
+            results.extend(again);
+        }
+        results
+    }
+
+    /// Gives a silent path `patience`. Also tells of each path whether both its nodes ended on time.
+    async fn test(
+        &mut self,
+        probes: Vec<Probe>,
+        patience: Duration,
+    ) -> (Vec<ProbeResult>, Vec<bool>) {
         self.has_begun = true;
         let mut pass = Pass::new(probes, self.nodes);
         if self.time_to_run(Duration::ZERO).is_zero() {
-            return pass.results("the job's --timeout left no time for it");
+            return (pass.results("the job's --timeout left no time for it"), Vec::new());
         }
         let nonce = match new_nonce() {
             Ok(nonce) => nonce,
-            Err(error) => return pass.results(&format!("no nonce could be made: {error}")),
+            Err(error) => {
+                return (pass.results(&format!("no nonce could be made: {error}")), Vec::new());
+            }
         };
         self.step(&mut pass, self.probe_timeout, |paths, share| {
             let end = |&(id, side): &(ProbeId, usize)| {
@@ -99,17 +138,21 @@ impl<'a> Session<'a> {
         let round_trips = pass.round_trips.clone();
         let slowest = round_trips.iter().flatten().max().copied().unwrap_or_default();
         let probe_timeout = self.probe_timeout;
-        let deadline_after = |round_trip: Duration| probe_timeout.max(round_trip * ROUND_TRIPS);
-        let limit = self
-            .time_to_run(slowest)
-            .min(deadline_after(slowest) * MOST_DEADLINES + pass.longest_stream());
+        let longest = probe_timeout.max(slowest * ROUND_TRIPS) * MOST_DEADLINES;
+        let limit = self.time_to_run(slowest).min(longest + pass.longest_stream());
         self.step(&mut pass, limit, |paths, share| {
             let ends = share.iter().flat_map(|(id, _)| paths[*id as usize].nodes).flatten();
             let round_trip = ends.filter_map(|node| round_trips[node]).max().unwrap_or_default();
-            Order::Run { deadline: deadline_after(round_trip), limit }
+            Order::Run { deadline: patience.max(round_trip * ROUND_TRIPS), limit }
         })
         .await;
-        pass.results("a node gave no result for it")
+        let is_punctual = |node: &Option<usize>| {
+            let took = node.and_then(|node| pass.took[node]);
+            took.is_some_and(|took| took <= patience + probe_timeout / BRIEF)
+        };
+        let was_punctual =
+            pass.paths.iter().map(|path| path.nodes.iter().all(is_punctual)).collect();
+        (pass.results("a node gave no result for it"), was_punctual)
     }
 
     /// Makes rounds of streams, which end by `deadline`. A node that misses one is given up only for
@@ -142,7 +185,7 @@ impl<'a> Session<'a> {
         takes: Duration,
         order: impl Fn(&[Path], &[(ProbeId, usize)]) -> Order,
     ) {
-        let Pass { paths, shares, round_trips } = pass;
+        let Pass { paths, shares, round_trips, took } = pass;
         for share in shares.iter_mut() {
             share.retain(|(id, _)| paths[*id as usize].spoilt.is_none());
         }
@@ -150,14 +193,14 @@ impl<'a> Session<'a> {
         let spare = STARVED_NODE.min((self.deadline - now) / 8);
         let deadline = self.deadline.min(now + takes + slack(self.nodes.len()) + spare);
         let session = self.id;
-        let nodes = self.nodes.iter_mut().zip(&*shares).zip(round_trips);
+        let nodes = self.nodes.iter_mut().zip(&*shares).zip(round_trips.iter_mut().zip(took));
         let involved = nodes.filter(|((_, share), _)| !share.is_empty());
-        let asked = involved.map(|((node, share), round_trip)| {
+        let asked = involved.map(|((node, share), (round_trip, took))| {
             let ask = Ask::Probe(order(paths, share));
             async move {
                 let sent = Instant::now();
                 let answer = async { node.peer.as_ref()?.ask(session, ask, deadline).await }.await;
-                let took = answer.as_ref().map(|_| sent.elapsed());
+                *took = answer.as_ref().map(|_| sent.elapsed());
                 *round_trip = took.map(|took| round_trip.map_or(took, |best| best.min(took)));
                 (node, share, answer)
             }
@@ -246,7 +289,7 @@ impl Pass {
                 }
             }
         }
-        Self { paths, shares, round_trips: vec![None; nodes.len()] }
+        Self { paths, shares, round_trips: vec![None; nodes.len()], took: vec![None; nodes.len()] }
     }
 
     fn longest_stream(&self) -> Duration {

@@ -49,14 +49,24 @@ fn node(name: &str, delay: fn(&Order) -> Duration) -> Node {
 }
 
 /// How many of the passes timed out, and how many whole seconds all of them took.
-async fn passes(count: usize, timeout: Duration, delay: fn(&Order) -> Duration) -> (usize, u64) {
+async fn passes(count: u8, timeout: Duration, delay: fn(&Order) -> Duration) -> (usize, u64) {
+    passes_on(0..count, timeout, delay).await
+}
+
+/// Each pass is on the network of its number.
+async fn passes_on(
+    networks: impl IntoIterator<Item = u8>,
+    timeout: Duration,
+    delay: fn(&Order) -> Duration,
+) -> (usize, u64) {
     let mut nodes = [node("a", |_| Duration::ZERO), node("b", delay)];
-    let tcp = TcpEndpoint { interface: "e".into(), address: [10, 0, 0, 1].into(), mtu: 1500 };
-    let end = |node: &str| End { node: node.into(), endpoint: Endpoint::Tcp(tcp.clone()) };
     let start = Instant::now();
     let mut session = Session::new(&mut nodes, SECOND, start + crate::time_to_decide(timeout));
     let mut timed_out = 0;
-    for _ in 0..count {
+    for network in networks {
+        let tcp =
+            TcpEndpoint { interface: "e".into(), address: [10, network, 0, 1].into(), mtu: 1500 };
+        let end = |node: &str| End { node: node.into(), endpoint: Endpoint::Tcp(tcp.clone()) };
         let results = session.pass(vec![Probe::between([end("a"), end("b")])]).await;
         timed_out += usize::from(results[0].seen == [Observation::TimedOut, Observation::TimedOut]);
     }
@@ -83,4 +93,19 @@ async fn a_slow_link_lengthens_the_deadline() {
 async fn a_node_that_stalls_once_is_waited_for_and_lengthens_nothing() {
     let stall = |order: &Order| 6 * SECOND * u32::from(matches!(order, Order::Prepare { .. }));
     assert_eq!(passes(1, 300 * SECOND, stall).await, (1, 6 + 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_that_was_silent_for_a_whole_deadline_is_tried_again_briefly() {
+    assert_eq!(passes_on([0; 3], 300 * SECOND, |_| Duration::from_millis(5)).await, (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_ends_a_pass_late_brings_back_whole_deadlines() {
+    let always = |order: &Order| SECOND / 5 * u32::from(matches!(order, Order::Run { .. }));
+    assert_eq!(passes_on([0; 3], 300 * SECOND, always).await, (3, 3));
+    let when_brief = |order: &Order| {
+        SECOND / 5 * u32::from(matches!(order, Order::Run { deadline, .. } if *deadline < SECOND))
+    };
+    assert_eq!(passes_on([0; 3], 300 * SECOND, when_brief).await, (3, 2));
 }

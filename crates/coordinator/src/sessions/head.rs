@@ -6,12 +6,12 @@ use itertools::Itertools;
 use railcheck_api::protocol::RouteToHead;
 use railcheck_model::{
     Head, Inventory,
-    probe::{End, Endpoint, Observation, Probe, TcpEndpoint},
+    probe::{End, Endpoint, Probe, TcpEndpoint},
 };
 
 use crate::{
     decide::{Node, Question, will_probe},
-    probing::Session,
+    probing::{Session, has_passed},
 };
 
 /// The head answers every probe of the pass, so a large job tests a sample.
@@ -41,8 +41,7 @@ pub(super) async fn keep_named(
         let step = probes.len().div_ceil(MOST_PROBES);
         let sample = probes.into_iter().step_by(step).collect();
         let mut session = Session::new(nodes, question.probe_timeout, question.deadline);
-        let has_passed = |seen| matches!(seen, Observation::Passed | Observation::Detoured(_));
-        if !session.pass(sample).await.into_iter().flat_map(|result| result.seen).all(has_passed) {
+        if !session.pass(sample).await.iter().flat_map(|result| &result.seen).all(has_passed) {
             return;
         }
     }
