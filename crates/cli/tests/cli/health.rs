@@ -45,7 +45,7 @@ fn a_slow_majority_is_odd_by_the_layout_and_refused_only_on_demand() {
     run("check 'n[1-3]' --deny warnings --allow layout-mismatch", 0);
     let refused = run("check 'n[1-3]' --deny warnings --job j --format json", 3).json();
     assert_eq!(refused["alternative"], Value::Null);
-    site.write("export.json", run("show j --export", 3).stdout());
+    site.write("export.json", run("show j --export", 0).stdout());
     let again = site.run("railcheck plan export.json --expect layout.toml --format json", 3);
     assert_eq!(again.json()["findings"], refused["findings"]);
     site.run("railcheck health --inventory n1.json --expect layout.toml", 3);
