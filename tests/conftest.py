@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +10,13 @@ from harness.cluster import Cluster
 from harness.process import Process
 from harness.sshd import Ssh
 from harness.workloads import ROOT
+
+
+def pytest_configure():
+    # Under `nohup` or `&` these are ignored, which jobs would inherit. They inherit no handler.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -1,28 +1,15 @@
 """Faults that no inventory shows, on hosts with two networks. The rendezvous is on `safe`, and the
 faults are on `risky`, which inference alone would use."""
 
-import time
-
 import pytest
 
 from harness.daemons import start_fleet
+from harness.links import cable
 from harness.process import expect_all, wait_until
 from harness.slowness import starve
 from harness.verdicts import RENDEZVOUS_PORT, blamed, joining, start_round, verdict
 
 OPENING = "tcp flags == syn"
-
-
-def cable(cluster, risky, risky_mtu=1500):
-    """Gives each host a cable to its own entry of `risky`."""
-    safe = cluster.add_network("safe")
-    for number, network in enumerate(risky, start=1):
-        host = cluster.add_host(f"n{number}")
-        host.attach(network, "risky", f"10.1.0.{number}/24", mtu=risky_mtu)
-        host.attach(safe, "safe", f"10.2.0.{number}/24")
-        host.addresses = {"safe": host.addresses["safe"]}
-    cluster.write_names()
-    return cluster.hosts
 
 
 @pytest.fixture
@@ -37,24 +24,16 @@ def networks(result):
     return {name for names in lists for name in names.lstrip("=").split(",")}
 
 
-def timed_verdict(hosts, code=0):
-    """Prints the figures of docs/probes.md, which `pytest -s` shows."""
-    start = time.monotonic()
-    result = verdict(start_round(hosts), code)
-    print(f" verdict after {time.monotonic() - start:.2f} s ", end="")
-    return result
-
-
 def assert_only_probes_avoid_it(hosts, code, culprits):
     inferred = verdict(start_round(hosts, "--probe=off"))
     assert (inferred["evidence"], "risky" in networks(inferred)) == ("inferred", True)
-    result = timed_verdict(hosts)
+    result = verdict(start_round(hosts))
     assert (result["evidence"], networks(result)) == ("probed", {"safe"})
     assert blamed(result) == {code: culprits}
 
 
 def test_a_healthy_job_is_probed_on_all_pairs_and_leaves_no_socket_behind(hosts):
-    result = timed_verdict(hosts)
+    result = verdict(start_round(hosts))
     assert (result["evidence"], result["coverage"], blamed(result)) == ("probed", "all-pairs", {})
     assert networks(result) == {"risky", "safe"}
     look = ["--", "sh", "-c", "ls -l /proc/$$/fd"]
@@ -94,7 +73,7 @@ def test_two_unconnected_networks_with_one_subnet(cluster):
 
 def test_with_no_network_left_the_job_is_refused_and_does_not_start(hosts):
     hosts[2].firewall(f"{OPENING} tcp dport != {RENDEZVOUS_PORT} drop")
-    result = timed_verdict(hosts, code=3)
+    result = verdict(start_round(hosts), code=3)
     assert blamed(result)["probe-failed"] == ["n3"]
     assert result["alternative"]["exclude"] == ["n3"]
     command = ["--", "echo", "started"]
@@ -140,7 +119,7 @@ def test_five_percent_packet_loss_does_not_change_the_plan(hosts):
     for host in hosts:
         host.firewall("iifname != lo numgen random mod 100 < 5 counter drop")
     for _ in range(5):
-        result = timed_verdict(hosts)
+        result = verdict(start_round(hosts))
         assert (result["nodes"], blamed(result)) == (healthy["nodes"], {})
     assert any("counter packets 0 " not in host.sh("nft list ruleset") for host in hosts)
 

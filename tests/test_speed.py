@@ -92,7 +92,8 @@ def test_run_shows_the_table_once_and_starts_the_command(cluster, hosts):
 
 
 @pytest.mark.parametrize(
-    "words", [["check", "--ssh", "n[1-3]", BANDWIDTH], ["launch", "n[1-3]", BANDWIDTH, "--", "true"]]
+    "words",
+    [["check", "--ssh", "n[1-3]", BANDWIDTH], ["launch", "n[1-3]", BANDWIDTH, "--", "true"]],
 )
 def test_bandwidth_over_ssh(cluster, ssh, hosts, login, words):
     ssh.connect(login, hosts)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from bench import fleet, health, logs, over_ssh, planning, small_job
+from bench import faults, fleet, health, logs, over_ssh, planning, small_job
 from bench.measure import PROGRAMS, report
 from harness.cluster import Cluster
 
@@ -18,6 +18,7 @@ BENCHMARKS: dict[str, Callable[[Cluster], None]] = {
     "run": small_job.run_on_eight_hosts,
     "run64": small_job.run_on_64_hosts,
     "launch": over_ssh.launch_on_eight_hosts,
+    "faults": faults.silent_faults,
     "round": small_job.round_of_connected_nodes,
     "fleet": fleet.in_plain_text,
     "tls": fleet.with_tls,

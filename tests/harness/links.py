@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from harness.cluster import Cluster, Host
+from harness.cluster import Cluster, Host, Network
 from harness.verdicts import Json
 
 
@@ -41,3 +41,15 @@ def iperf3_gbps(sender: Host, receiver: Host) -> float:
     report = sender.run("iperf3", "--client", receiver.address, "--time=1", "--json")
     server.expect(0)
     return float(json.loads(report)["end"]["sum_received"]["bits_per_second"]) / 1e9
+
+
+def cable(cluster: Cluster, risky: Sequence[Network], risky_mtu: int = 1500) -> list[Host]:
+    """Adds a host for each entry of `risky`, cabled to that and to a network called `safe`."""
+    safe = cluster.add_network("safe")
+    for number, network in enumerate(risky, start=1):
+        host = cluster.add_host(f"n{number}")
+        host.attach(network, "risky", f"10.1.0.{number}/24", mtu=risky_mtu)
+        host.attach(safe, "safe", f"10.2.0.{number}/24")
+        host.addresses = {"safe": host.addresses["safe"]}
+    cluster.write_names()
+    return cluster.hosts

@@ -117,9 +117,7 @@ def test_env_and_the_python_function_give_one_file_which_goes_when_long_unread(j
     assert [host.sh(f"ls {FILES} 2>/dev/null || :") for host in job.hosts] == ["", f"{path}\n"]
 
 
-def test_a_launcher_gets_the_file_only_if_it_says_that_it_will_have_it_written(
-    cluster, job_on
-):
+def test_a_launcher_gets_the_file_only_if_it_says_that_it_will_have_it_written(cluster, job_on):
     recipes.stand_in(cluster, "python", "exec $RANKS")
     job = job_on(pair(is_infiniband=True))
     site = ["--coordinator", f"{job.hosts[0].address}:29617", "--insecure"]

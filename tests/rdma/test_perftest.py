@@ -15,7 +15,9 @@ def ib_write_bw_gbps(sender, receiver):
     report = sender.run(*command, receiver.address)
     server.expect(0)
     # Its own figure has two decimals, and that of messages a microsecond has six.
-    size, *_, messages = next(row for row in map(str.split, report.splitlines()) if row[:1] == ["65536"])
+    size, *_, messages = next(
+        row for row in map(str.split, report.splitlines()) if row[:1] == ["65536"]
+    )
     return int(size) * 8 * float(messages) / 1000
 
 
