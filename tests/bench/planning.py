@@ -40,7 +40,8 @@ def in_memory(cluster: Cluster) -> None:
     for shape in ("healthy", "faulty"):
         ours, theirs = [], []
         for _ in range(3):
-            ours.append(load(host, "planner", LARGEST, shape)["seconds"])
+            ours.append(load(host, "planner", LARGEST, shape))
             theirs.append(load(host, "planner", LARGEST, shape, programs=RELEASED)["seconds"])
         what = f"the planner alone on {LARGEST:,} {shape} nodes"
-        compare(what, ours, "railcheck 0.1.0", theirs, times_faster=3)
+        for part, title in [("seconds", what), ("after_outlines", "the same, given the outlines")]:
+            compare(title, [run[part] for run in ours], "railcheck 0.1.0", theirs, times_faster=3)

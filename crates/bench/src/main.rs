@@ -9,6 +9,8 @@ use std::{fs, path::PathBuf, time::Instant};
 use anyhow::{Context, Result};
 use clap::Parser;
 use railcheck_model::{Library, Outcome, Policy, parse_inventories};
+use railcheck_planner::{Job, Outline};
+use railcheck_workers::Workers;
 use serde_json::{Value, json};
 
 use crate::{cluster::Shape, load::Target};
@@ -78,10 +80,14 @@ async fn main() -> Result<()> {
 fn planner(nodes: u32, shape: Shape) -> Result<Value> {
     let nodes = cluster::nodes(nodes, shape)?.leak();
     let started = Instant::now();
-    let decision = railcheck_planner::plan(&Vec::from_iter(&*nodes), &Policy::default());
-    let outcome = railcheck_report::outcome(decision);
-    let seconds = started.elapsed().as_secs_f64();
-    Ok(json!({"seconds": seconds, "bytes_to_a_node": bytes_to_a_node(outcome)?}))
+    let inventories = Vec::from_iter(&*nodes);
+    let outlines = Workers::for_nodes(nodes.len()).map(&inventories, |node| Outline::of(node));
+    let outlined = Instant::now();
+    let job = Job::of(inventories.into_iter().zip(&outlines));
+    let outcome = railcheck_report::outcome(job.plan(&Policy::default()));
+    let [seconds, after_outlines] = [started, outlined].map(|since| since.elapsed().as_secs_f64());
+    let bytes = bytes_to_a_node(outcome)?;
+    Ok(json!({"seconds": seconds, "after_outlines": after_outlines, "bytes_to_a_node": bytes}))
 }
 
 fn nccl_alone(files: &[PathBuf]) -> Result<Value> {

@@ -132,8 +132,12 @@ async fn serve(service: Arc<Service>, stream: TcpStream, slot: Result<Slot, Stat
         Err(_) => return,
     }
     let from = stream.peer_addr().map(|address| address.ip().to_canonical()).ok();
-    // Boxed, or every connection would carry the handshake's memory for life.
-    match Box::pin(timeout(HANDSHAKE_TIMEOUT, site.acceptor().accept(stream))).await {
+    // Boxed, or every connection would keep room for the handshake and for copies of a TLS stream.
+    let handshake = async {
+        let (stream, certificate) = site.acceptor().accept(stream).await?;
+        io::Result::Ok((Box::new(stream), certificate))
+    };
+    match Box::pin(timeout(HANDSHAKE_TIMEOUT, handshake)).await {
         Ok(Ok((stream, certificate))) => {
             let security = slot.map_or(plain, |slot| Security::Tls(certificate, slot));
             service.serve_with(stream, security).await;

@@ -105,8 +105,7 @@ impl Service {
 
     pub(crate) async fn serve_with(self: &Arc<Self>, io: impl Io, security: Security) {
         let connection = Connection { service: self.clone(), security };
-        // On the heap, so that a plain connection does not take a TLS connection's room.
-        if let Err(error) = Box::pin(self.server.serve(io, connection)).await {
+        if let Err(error) = self.server.serve(io, connection).await {
             tracing::debug!("a connection failed: {error}");
         }
     }

@@ -17,18 +17,24 @@ use crate::{rails::Fabric, survey::supernet};
 
 impl Editor<'_, '_, '_> {
     /// For each of a shape's rails, a range that holds its subnet on every node of the shape, and
-    /// then one that need only hold its addresses.
-    pub(super) fn rail_addresses(&self, fabric: &Fabric, shape: usize) -> [Vec<IpNet>; 2] {
+    /// then one that need only hold its addresses. They are lazy, since each reads every node.
+    pub(super) fn rail_addresses(
+        &self,
+        fabric: &Fabric,
+        shape: usize,
+    ) -> impl Iterator<Item = Vec<IpNet>> + Clone {
         let survey = self.survey;
-        let homes = fabric.ends_of(shape).filter_map(|end| end.address(survey)?.home);
-        let ranges = |bounds: fn(IpNet) -> [IpAddr; 2]| {
+        let ranges = move |bounds: fn(IpNet) -> [IpAddr; 2]| {
             let nodes = &survey.shapes[shape].nodes;
             let range = |home: Socket| {
                 supernet(nodes.iter().flat_map(|&node| bounds(home.address(survey.nodes[node]))))
             };
-            homes.clone().filter_map(range).sorted().dedup().collect()
+            let homes = fabric.ends_of(shape).filter_map(|end| end.address(survey)?.home);
+            homes.filter_map(range).sorted().dedup().collect()
         };
-        [ranges(|net| [net.network(), net.broadcast()]), ranges(|net| [net.addr(); 2])]
+        [|net: IpNet| [net.network(), net.broadcast()], |net: IpNet| [net.addr(); 2]]
+            .into_iter()
+            .map(ranges)
     }
 
     /// The least change first: none, the library's own search, one index, a search within a range.
@@ -37,10 +43,10 @@ impl Editor<'_, '_, '_> {
         names: &GidVariables,
         fabric: &Fabric,
         shape: usize,
-    ) -> Vec<Trial> {
+    ) -> impl Iterator<Item = Trial> + Clone {
         let text = |value: &dyn std::fmt::Display| Some(value.to_compact_string());
         let first = fabric.rails[0][shape].address(self.survey).and_then(|own| own.flavour);
-        let search = |range: Option<IpNet>| {
+        let search = move |range: Option<IpNet>| {
             let (flavour, now) = (first?, self.current(shape));
             let range =
                 range.map_or_else(|| self.cleared(shape, names.range, ""), |own| text(&own));
@@ -58,13 +64,13 @@ impl Editor<'_, '_, '_> {
         };
         let index = fabric.ends_of(shape).map(|end| end.gid).all_equal_value().ok().flatten();
         let pin = index.map(|index| vec![(names.index, text(&index))]);
-        let ranges = self.rail_addresses(fabric, shape).map(|own| {
+        let ranges = self.rail_addresses(fabric, shape).map(move |own| {
             search(Some(supernet(own.iter().flat_map(|net| [net.network(), net.broadcast()]))?))
         });
         // A search ends on a link-local GID only by finding nothing, which says little to a reader.
         let is_link_local = first.is_some_and(|own| own.is_link_local);
         let plain = if is_link_local { [pin, search(None)] } else { [search(None), pin] };
-        [Some(Vec::new())].into_iter().chain(plain).chain(ranges).flatten().collect()
+        [Some(Vec::new())].into_iter().chain(plain).chain(ranges).flatten()
     }
 
     /// `solve` gives the setting that selects the rails' GIDs on a shape, if there is one.

@@ -91,7 +91,7 @@ impl Editor<'_, '_, '_> {
         fabric: &Fabric,
         shape: usize,
         frame: &Trial,
-        options: Vec<Trial>,
+        options: impl Iterator<Item = Trial> + Clone,
     ) -> Option<Trial> {
         let hits = |environment: Environment<'_>| {
             let prediction = predict(self.library, environment);
@@ -109,10 +109,9 @@ impl Editor<'_, '_, '_> {
                     && older.all(|&version| hits(environment.assuming(self.library, version)))
             })
         };
-        let found = [true, false]
+        [true, false]
             .into_iter()
-            .find_map(|in_older_too| options.iter().position(|own| works(own, in_older_too)));
-        found.map(|place| options[place].clone())
+            .find_map(|in_older_too| options.clone().find(|own| works(own, in_older_too)))
     }
 
     /// Keeps the most rails whose GIDs some setting selects. `solve` finds that setting.

@@ -37,7 +37,7 @@ fn solve_gids(editor: &Editor, fabric: &Fabric, shape: usize) -> Option<Trial> {
     let options = [Vec::new(), auto().into()].into_iter().chain(pin).chain(subnets);
     let frame =
         vec![(DEVICES, Some(editor.port_list(fabric, shape).into())), (PKEY, Some("auto".into()))];
-    editor.gid_option(fabric, shape, &frame, options.collect())
+    editor.gid_option(fabric, shape, &frame, options)
 }
 
 pub(super) fn settle(editor: &mut Editor, selected: &Fabric) {
