@@ -79,6 +79,8 @@ def test_gloo_on_the_faults_that_only_probes_find(cluster, fault, likeliest, cau
     for number, host in enumerate(pair, start=1):
         host.attach(safe, "safe", f"10.2.0.{number}/24")
         host.attach(risky, "risky", f"10.1.0.{number}/24", mtu=9000)
+        # As by default, where it takes 15 minutes against 30, the kernel gives up before Gloo does.
+        host.sh("echo 2 >/proc/sys/net/ipv4/tcp_retries2")
         if fault in ("drop", "reject"):
             host.firewall(f"iifname risky tcp flags == syn {fault}")
         else:

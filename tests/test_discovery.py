@@ -37,6 +37,7 @@ def test_interfaces_are_as_a_library_would_meet_them(host):
     """)
     found = interfaces(inventory(host, "true"))
     assert list(found) == [link["ifname"] for link in json.loads(host.sh("ip -json link"))]
+    downs = int(host.sh("cat /sys/class/net/eth0/carrier_down_count"))
     assert found["eth0"] == {
         "name": "eth0",
         "kind": "veth",
@@ -45,6 +46,7 @@ def test_interfaces_are_as_a_library_would_meet_them(host):
         "speed_mbps": int(host.sh("cat /sys/class/net/eth0/speed")),
         "addresses": ["10.1.0.1/24", "10.7.0.1/32", "fd00::1/64", "10.8.0.1/24"],
         "arp": {"ignore": 1, "announce": 2, "filter": False},
+        "counters": {"totals": {"carrier_down_count": downs, "rx_crc_errors": 0}},
     }
     assert (found["idle"]["up"], found["idle"]["addresses"]) == (False, [])
     assert (found["docker0"]["kind"], found["lo"]["kind"]) == ("bridge", "loopback")
