@@ -4,6 +4,7 @@ import pytest
 
 from harness import downloads
 from harness.diagnosis import causes
+from harness.process import wait_until
 from harness.workloads import assert_summed, build_mpi_sum
 
 WRAP = ["railcheck", "run", "--"]
@@ -25,7 +26,9 @@ def test_open_mpi_hangs_alone(cluster, hosts):
     job.wait_for("reducing", count=6)
     assert not job.has_ended_within(5)
     assert "sum " not in job.stdout
-    assert causes(hosts[0], job.wait_for("unexpected process").output) == ["wrong-interface"]
+    # Its complaint depends on which rank happens to hold the port that is dialled.
+    found = wait_until(lambda: job.stderr and causes(hosts[0], job.output), job)
+    assert found == ["wrong-interface"]
 
 
 def test_mpich_dials_docker0_alone(cluster, hosts):

@@ -120,7 +120,9 @@ def test_five_percent_packet_loss_does_not_change_the_plan(hosts):
         host.firewall("iifname != lo numgen random mod 100 < 5 counter drop")
     for _ in range(5):
         result = verdict(start_round(hosts))
-        assert (result["nodes"], blamed(result)) == (healthy["nodes"], {})
+        assert result["nodes"] == healthy["nodes"]
+        # This much loss is just where the warning begins.
+        assert set(blamed(result)) <= {"slow-path"}
     assert any("counter packets 0 " not in host.sh("nft list ruleset") for host in hosts)
 
 

@@ -95,6 +95,7 @@ const MARKERS: &[(&str, Meaning)] = &[
     ("no userspace device-specific", Lacks(NoRdma::CannotOpen)),
     // Open MPI
     ("unexpected process identifier", Is(Error::WrongProcess)),
+    ("cannot find a corresponding process", Is(Error::WrongProcess)),
     ("connect() to ", Read(|text| dial_if(text.after.contains(" failed"), text.after))),
     ("Unable to connect to the peer ", Read(|text| dial_if(true, text.after))),
     ("unable to complete a TCP connection", Read(|_| dial_if(true, ""))),
@@ -107,8 +108,7 @@ const MARKERS: &[(&str, Meaning)] = &[
     ("Chosen addr for using: ", Read(provider_address)),
     ("connection failure (sockerr ", Read(provider_dial)),
     ("get address vector map failed", Is(Error::AddressTable)),
-    ("OFI addrinfo() failed", Is(NO_TRANSPORT)),
-    ("OFI fi_getinfo() failed", Is(NO_TRANSPORT)),
+    ("info() failed", Read(no_provider)),
     ("Fatal error in ", Read(|text| error_if(text.before.contains("Abort("), Error::Unexplained))),
     // BytePS
     ("unsupported van type: ", Read(van)),
@@ -271,6 +271,13 @@ fn port_event(text: Around<'_>) -> Option<Message> {
 fn closed(text: Around<'_>) -> Option<Message> {
     let peer = text.after.strip_prefix("remote peer").or(text.after.strip_prefix("peer ["))?;
     error(Error::PeerLeft(address(peer)))
+}
+
+fn no_provider(text: Around<'_>) -> Option<Message> {
+    error_if(
+        ["OFI addr", "OFI fi_get"].iter().any(|call| text.before.ends_with(call)),
+        NO_TRANSPORT,
+    )
 }
 
 fn gloo_mesh(text: Around<'_>) -> Option<Message> {

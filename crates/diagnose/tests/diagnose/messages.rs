@@ -44,6 +44,7 @@ node-missing
     DistStoreError: Timed out after 601 seconds waiting for clients. 1/2 clients joined.
     DistNetworkError: The client socket has timed out after 60000ms while trying to connect to (n1, 29500).
 wrong-interface
+    another Open MPI process but cannot find a corresponding process
     socketStartConnect: Connect to 172.17.0.1<41000> failed : Software caused connection abort
     Message:    connect() to 192.168.122.1:1024 failed
     Unable to connect to the peer 172.17.0.1 on port 1024: Connection refused
