@@ -1,6 +1,8 @@
 """One node's own health check."""
 
-from bench.measure import report, spread
+import statistics
+
+from bench.measure import goal, report, spread
 from harness.cards import Cards
 from harness.cluster import Cluster
 
@@ -16,5 +18,6 @@ def of_one_node(cluster: Cluster) -> None:
     host.attach(cluster.add_network("lan"), "eth0", "10.1.0.1/24")
     Cards(host, 8)
     host.run("railcheck", "health", "--save", "layout.toml")
-    seconds = host.start("bash", "-ec", TIMED).expect(0).stderr.split()
-    report("railcheck health, 8 cards and a layout", spread(map(float, seconds)))
+    seconds = list(map(float, host.start("bash", "-ec", TIMED).expect(0).stderr.split()))
+    target = goal("0.1 s", statistics.median(seconds) < 0.1)
+    report("`railcheck health` on 8 cards, with a layout", spread(seconds), target)

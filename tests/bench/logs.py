@@ -4,7 +4,7 @@ import itertools
 import statistics
 from collections.abc import Callable, Iterator
 
-from bench.measure import report, spread
+from bench.measure import goal, report
 from harness.cluster import Cluster
 from harness.workloads import ROOT
 
@@ -68,11 +68,9 @@ def large_logs(cluster: Cluster) -> None:
             for part in itertools.takewhile(lambda _: log.tell() < SIZE, parts()):
                 log.write(part.encode())
             size = log.tell()
-        timed = 'exec time -f "%e %U %S %M" railcheck diagnose --format=json job.out >/dev/null'
-        runs = [host.start("sh", "-c", timed).wait().stderr.split()[-4:] for _ in range(3)]
-        wall = [float(run[0]) for run in runs]
-        cpu = [float(run[1]) + float(run[2]) for run in runs]
-        for name, seconds in (("wall", wall), ("CPU", cpu)):
-            rate = size / statistics.median(seconds) / 1e6
-            report(f"diagnose, 2 GiB, {title}, {name}", f"{spread(seconds)}, {rate:.0f} MB/s")
-        report("  peak memory", f"{max(int(run[3]) for run in runs) / 1024:.0f} MiB")
+        timed = 'exec time -f "%e %M" railcheck diagnose --format=json job.out >/dev/null'
+        runs = [host.start("sh", "-c", timed).wait().stderr.split()[-2:] for _ in range(3)]
+        rate = size / statistics.median(float(seconds) for seconds, _ in runs) / 1e6
+        mib = max(int(kib) for _, kib in runs) / 1024
+        target = goal("200 MB/s, 100 MiB", rate >= 200 and mib < 100)
+        report(f"`diagnose` on 2 GiB: {title}", f"{rate:,.0f} MB/s, {mib:.0f} MiB", target)

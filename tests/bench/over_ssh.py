@@ -2,7 +2,7 @@
 
 import statistics
 
-from bench.measure import REPEATS, report, spread
+from bench.measure import REPEATS, goal, report, spread
 from harness.cluster import Cluster, Host
 from harness.sshd import Ssh
 
@@ -29,7 +29,9 @@ def launch_on_eight_hosts(cluster: Cluster) -> None:
     first = timed(login, ours)
     pairs = [(timed(login, ours), timed(login, bare)) for _ in range(4 * REPEATS + 1)]
     assert (login.folder / "verdicts").read_text().count("probed") == 1 + len(pairs)
-    report(f"railcheck launch -- true, {HOSTS} hosts, with probes", spread(a for a, _ in pairs))
-    report("  bare ssh true, in parallel", spread(b for _, b in pairs))
-    report("  the median of their ratios", f"{statistics.median(a / b for a, b in pairs):.2f}")
-    report("  the first launch, which copies railcheck to each", f"{first:.3f} s")
+    ratio = statistics.median(a / b for a, b in pairs)
+    figure = f"{spread(a for a, _ in pairs)}, {ratio:.2f} times as long as its peer"
+    what = f"`railcheck launch -- true` on {HOSTS} hosts, with probes"
+    report(what, figure, goal("under twice as long", ratio < 2))
+    report("peer: `ssh true` on all at once", spread(b for _, b in pairs))
+    report("the first launch, which copies railcheck to each", f"{first:.3f} s")

@@ -119,6 +119,9 @@ def test_the_sandboxed_agent_reports_what_a_shell_does(site):
     # What belongs to a process and not to its node, an agent leaves out.
     del in_a_shell["context"]
     published.pop("context", None)
+    # And so it does totals, which would make it publish at each reading.
+    for interface in in_a_shell["interfaces"]:
+        interface.pop("counters", None)
     assert published == in_a_shell
     assert "gaps" not in published
 
