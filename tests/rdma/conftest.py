@@ -1,10 +1,26 @@
+import warnings
 from contextlib import closing
 
 import pytest
 
 from harness.cluster import Cluster
-from rdma.lab.guests import boot, reset
+from rdma.lab.guests import boot, crashed, reset
 from rdma.lab.nccl import Nccl
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """QEMU's emulation now and then corrupts a guest's registers. That test runs once more."""
+    try:
+        return (yield)
+    except Exception:
+        guests = item.funcargs.get("guests", [])
+        if not crashed(guests):
+            raise
+    for guest in crashed(guests):
+        warnings.warn(f"{guest.name} crashed: {guest.machine.output}", stacklevel=1)
+    reset(item.funcargs["lab"], guests)
+    return item.runtest()
 
 
 @pytest.fixture(scope="package")

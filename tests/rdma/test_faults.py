@@ -8,7 +8,7 @@ import pytest
 
 from harness import downloads
 from harness.diagnosis import causes, diagnose, possible_causes
-from harness.process import expect_all
+from harness.process import expect_all, wait_until
 from harness.verdicts import blamed, joining
 from rdma.lab import supplies
 from rdma.lab.plans import BOTH_RAILS, NEW, OLD, PATIENCE, alone, plan, planned, rails
@@ -137,26 +137,28 @@ def start_perftest(ends, port):
             "sh", "-c", f"echo $$ >perftest; exec {test} {peer}", env=ends[guest] | log
         )
 
-    start(server)
+    serving = start(server)
     server.sh(f"until ss -Hltn sport = {port} | grep -q .; do sleep 0.5; done")
-    return start(client, server.address)
+    return start(client, server.address), serving
 
 
 def test_ucx_on_crossed_rails(lab, guests):
     cross_rails(lab, guests[2])
     try:
-        stuck = start_perftest(alone(guests), 13337).wait_for("no route to")
+        stuck, serving = start_perftest(alone(guests), 13337)
+        # Whichever end first sets up the second rail complains, and the other waits.
+        wait_until(lambda: "no route to" in stuck.output + serving.output, (stuck, serving))
         assert not stuck.has_ended_within(15) or stuck.code != 0, stuck
     finally:
         expect_all(it.start_script("kill -9 $(cat perftest) || true") for it in alone(guests))
-    assert causes(lab.switch, stuck.output) == ["rails-crossed"]
+    assert causes(lab.switch, stuck.output, serving.output) == ["rails-crossed"]
     # Only the tools' output shows which end is at fault.
-    both = diagnose(lab.switch, stuck.output, *tool_output(guests))
+    both = diagnose(lab.switch, stuck.output, serving.output, *tool_output(guests))
     assert blamed(both) == {"rails-crossed": ["g3"]}
 
     result = plan(guests, "--lib=ucx", library=supplies.ucx().parent / "lib/libucp.so.0")
     assert result["libraries"]["ucx"] == {"transport": "roce", "rails": 2}
-    working = start_perftest(planned(guests, result), 13338).expect(0, timeout=300)
+    working = start_perftest(planned(guests, result), 13338)[0].expect(0, timeout=300)
     assert "Final:" in working.output and "rc_verbs/rxe" in working.output, working
     assert causes(lab.switch, working.output) == []
 

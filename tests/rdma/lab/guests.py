@@ -41,29 +41,31 @@ def build_initramfs(folder: Path) -> Path:
 class Guest:
     def __init__(self, cluster: Cluster, number: int, initramfs: Path) -> None:
         self.name, self.number, self.address = f"g{number}", number, f"10.9.0.{number}"
-        self._cluster = cluster
+        self._cluster, self._initramfs = cluster, initramfs
         for network in NETWORKS:
             cluster.switch.sh(f"""
                 ip tuntap add {self.cable(network)} mode tap
                 ip link set {self.cable(network)} master {network} up
             """)
+
+    def power_on(self) -> None:
         qemu = supplies.qemu()
         libraries = qemu / "usr/lib/x86_64-linux-gnu"
-        self.machine = cluster.switch.start(
+        self.machine = self._cluster.switch.start(
             qemu / "usr/bin/qemu-system-x86_64",
             *("-L", qemu / "usr/share/qemu", "-L", qemu / "usr/share/seabios"),
-            *self._hardware(initramfs),
+            *self._hardware(),
             env={"LD_LIBRARY_PATH": libraries, "QEMU_MODULE_DIR": libraries / "qemu"},
         )
 
-    def _hardware(self, initramfs: Path) -> list[Word]:
+    def _hardware(self) -> list[Word]:
         shared = self._cluster.folder
         boot = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
         identity = f"guest={self.name} address={self.address}/24 shared={shared}"
         words: list[Word] = [
             *("-accel", "tcg", "-cpu", "max", "-m", "1024", "-nodefaults", "-no-reboot"),
             *("-display", "none", "-serial", "file:/dev/stdout"),
-            *("-kernel", supplies.kernel() / "vmlinuz", "-initrd", initramfs),
+            *("-kernel", supplies.kernel() / "vmlinuz", "-initrd", self._initramfs),
             *("-append", f"{boot} {identity}"),
             "-virtfs",
             "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
@@ -123,16 +125,27 @@ def boot(cluster: Cluster, count: int) -> list[Guest]:
     cluster.switch.sh("ip address add 10.9.0.254/24 dev mgmt")
     initramfs = build_initramfs(cluster.folder)
     guests = [Guest(cluster, number, initramfs) for number in range(1, count + 1)]
+    _start(cluster, guests)
+    return guests
+
+
+def crashed(guests: list[Guest]) -> list[Guest]:
+    return [guest for guest in guests if guest.machine.code is not None]
+
+
+def _start(cluster: Cluster, guests: list[Guest]) -> None:
+    for guest in guests:
+        guest.power_on()
     for guest in guests:
         guest.machine.wait_for(f"{guest.name} is up", timeout=BOOT_DEADLINE)
         cluster.switch.sh(f"until busybox nc {guest.address} 7000 </dev/null; do sleep 0.2; done")
     renames = _batch("ip", [f"link set eth{rail + 1} name rail{rail}" for rail in RAILS])
     expect_all(guest.start_script(renames) for guest in guests)
-    return guests
 
 
 def reset(cluster: Cluster, guests: list[Guest]) -> None:
     """Puts every cable, address and device back where it belongs."""
+    _start(cluster, crashed(guests))
     cables = [(guest.cable(network), network) for guest in guests for network in NETWORKS[1:]]
     cluster.switch.sh(
         _batch("ip", [f"link set {it} master {net} mtu 1500 up" for it, net in cables])
