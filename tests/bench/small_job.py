@@ -2,10 +2,12 @@
 
 import fcntl
 import json
+import statistics
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from bench.measure import PEERS, REPEATS, compare, load
+from bench.measure import PEERS, PROGRAMS, RELEASED, REPEATS, compare, goal, load, report, spread
 from harness import downloads
 from harness.cluster import Cluster, Host
 from harness.daemons import PORT
@@ -26,18 +28,24 @@ def together(hosts: Sequence[Host], command: Callable[[Host], Sequence[Word]]) -
     return max(float(process.stdout.split()[-1]) for process in expect_all(processes)) - opened
 
 
-def run_on_hosts(cluster: Cluster, count: int, times_faster: int) -> None:
+def add_hosts(cluster: Cluster, count: int) -> list[Host]:
     network = cluster.add_network("lan")
     hosts = [cluster.add_host(f"n{number}", own_address=None) for number in range(count)]
     for number, host in enumerate(hosts, start=1):
         host.attach(network, "eth0", f"10.1.0.{number}/24")
         host.add_docker0()
+    return hosts
 
+
+def time_run(hosts: Sequence[Host], programs: Path = PROGRAMS) -> float:
     gated = ["sh", "-ec", 'echo ready; flock -s ../gate true; "$@"; date +%s.%N', "sh"]
-    ours = [
-        together(hosts, lambda host: [*gated, *wrapped(hosts, host), "true"])
-        for _ in range(2 * REPEATS + 1)
-    ]
+    railcheck = programs / "railcheck"
+    return together(hosts, lambda host: [*gated, railcheck, *wrapped(hosts, host)[1:], "true"])
+
+
+def run_on_hosts(cluster: Cluster, count: int, times_faster: int) -> None:
+    hosts = add_hosts(cluster, count)
+    ours = [time_run(hosts) for _ in range(2 * REPEATS + 1)]
     assert all(
         "probed" in log.read_text()
         for log in hosts[0].folder.glob("*-sh.err")
@@ -56,6 +64,16 @@ def run_on_eight_hosts(cluster: Cluster) -> None:
 
 def run_on_64_hosts(cluster: Cluster) -> None:
     run_on_hosts(cluster, 64, times_faster=25)
+
+
+def cost_of_samples(cluster: Cluster) -> None:
+    """0.1.0 times no path, so it stands for a run without samples."""
+    hosts = add_hosts(cluster, 8)
+    pairs = [(time_run(hosts), time_run(hosts, RELEASED)) for _ in range(8 * REPEATS + 1)]
+    ratio = statistics.median(ours / theirs for ours, theirs in pairs)
+    figure = f"{spread(ours for ours, _ in pairs)}, {ratio:.2f} times as long as its peer"
+    report("`run` on 8 hosts, which looks for slow paths", figure, goal("1.1 times", ratio < 1.1))
+    report("peer: railcheck 0.1.0, which does not", spread(theirs for _, theirs in pairs))
 
 
 def round_of_connected_nodes(cluster: Cluster) -> None:

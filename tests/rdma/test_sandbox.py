@@ -32,6 +32,14 @@ def root_with_an_agent(switch, railcheck):
     return root
 
 
+def without_counters(devices):
+    """An agent leaves out their totals."""
+    return [
+        {**device, "ports": [{**port, "counters": None} for port in device["ports"]]}
+        for device in devices
+    ]
+
+
 def test_the_sandboxed_agent_sees_its_devices_and_probes_them(lab, guests, railcheck):
     switch, (confined, free, _) = lab.switch, guests
     config = f"--config={switch.folder}/config.toml"
@@ -51,7 +59,7 @@ def test_the_sandboxed_agent_sees_its_devices_and_probes_them(lab, guests, railc
 
     assert (result["transport"], result["evidence"]) == ("roce", "probed")
     published = json.loads(switch.run("railcheck", "show", "j", "--export", config))[0]
-    assert published["rdma"] == in_a_shell["rdma"]
+    assert without_counters(published["rdma"]) == without_counters(in_a_shell["rdma"])
     free.sh("kill $(cat pid)")
     peer.wait()
     coordinator.kill()
