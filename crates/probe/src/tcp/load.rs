@@ -11,11 +11,16 @@ use std::{
 use railcheck_model::speed::{Load, Throughput};
 use railcheck_verbs::{TcpCounters, tcp_counters, wake_after_bytes};
 use rustix::{
+    event::{PollFd, PollFlags, poll},
     io::Errno,
     net::{SendFlags, sockopt},
 };
-use tokio::{io::AsyncReadExt, net::TcpStream};
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpStream, tcp::ReadHalf},
+};
 
+use super::pulse::{self, Pulse};
 use crate::{
     meter::{Meter, Reading},
     threads::{Abandoned, detached},
@@ -57,8 +62,6 @@ fn fill(
     end_by: Instant,
     abandoned: &Abandoned,
 ) -> io::Result<Throughput> {
-    stream.set_nonblocking(false)?;
-    stream.set_write_timeout(Some(LONGEST_WAIT))?;
     let (block, trickled) = match load {
         Load::Sample => {
             // With all of it in the kernel's hands, this thread need not run again.
@@ -73,12 +76,14 @@ fn fill(
     let timed_bytes = SAMPLE_BYTES.saturating_sub(first.packet_bytes as usize + PIECE_BYTES);
     let mut meter = Meter::new(load, timed_bytes as u64, latency, end_by);
     let (start, mut sent, mut nap) = (Instant::now(), 0, FIRST_NAP);
+    let mut pulse = Pulse::default();
     while !abandoned() {
         if load != Load::Sample || sent < SAMPLE_BYTES {
             sent += write(stream, &block[sent % PIECE_BYTES..])?;
         } else {
             doze(&mut nap);
         }
+        pulse.feel(stream);
         let (before, now) = (start.elapsed(), counters(stream)?);
         let reading = Reading {
             before,
@@ -90,7 +95,10 @@ fn fill(
         };
         if let Some(throughput) = meter.take(reading) {
             let TcpCounters { packets, lost, .. } = trickled.unwrap_or(now);
-            return Ok(Throughput { packets, lost, ..throughput });
+            // A sample needs no process once it is on its way, and nobody is blamed on one.
+            let is_network_bound = throughput.is_network_bound
+                && (load == Load::Sample || pulse.has_both_running_for_half_of(reading.after));
+            return Ok(Throughput { packets, lost, is_network_bound, ..throughput });
         }
     }
     Err(ErrorKind::Interrupted.into())
@@ -122,8 +130,14 @@ fn counters(stream: &net::TcpStream) -> io::Result<TcpCounters> {
 /// The kernel does not merge one write with the next.
 fn write(stream: &net::TcpStream, bytes: &[u8]) -> io::Result<usize> {
     match rustix::net::send(stream, bytes, SendFlags::EOR | SendFlags::NOSIGNAL) {
-        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
-        result => Ok(result?),
+        Err(Errno::AGAIN) => {}
+        result => return Ok(result?),
+    }
+    // A socket's own timeout counts timer ticks, which are too coarse for the pulse.
+    let longest = LONGEST_WAIT.try_into().map_err(io::Error::other)?;
+    match poll(&mut [PollFd::new(stream, PollFlags::OUT)], Some(&longest)) {
+        Ok(_) | Err(Errno::INTR) => Ok(0),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -132,16 +146,26 @@ fn doze(nap: &mut Duration) {
     *nap = LONGEST_WAIT.min(*nap + *nap / 4);
 }
 
-/// Until the caller hangs up. An acknowledgement that is held back would look like a slow path.
+/// Until the caller hangs up.
 pub(super) async fn receive(stream: &mut TcpStream, load: Load) -> io::Result<()> {
+    let (data, back) = stream.split();
     if load == Load::Sample {
-        wake_after_bytes(stream.as_fd(), 2 * SAMPLE_BYTES as i32)?;
+        wake_after_bytes(data.as_ref().as_fd(), 2 * SAMPLE_BYTES as i32)?;
+        return drain(data).await;
     }
+    tokio::select! {
+        ended = drain(data) => ended,
+        failed = pulse::beat(back) => failed,
+    }
+}
+
+/// An acknowledgement that is held back would look like a slow path.
+async fn drain(mut data: ReadHalf<'_>) -> io::Result<()> {
     let mut block = Vec::with_capacity(BLOCK_BYTES);
     loop {
-        sockopt::set_tcp_quickack(&*stream, true)?;
+        sockopt::set_tcp_quickack(data.as_ref(), true)?;
         block.clear();
-        if stream.read_buf(&mut block).await? == 0 {
+        if data.read_buf(&mut block).await? == 0 {
             return Ok(());
         }
     }

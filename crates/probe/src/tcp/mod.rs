@@ -3,6 +3,7 @@
 mod dial;
 mod listen;
 mod load;
+mod pulse;
 mod wire;
 
 use std::{
