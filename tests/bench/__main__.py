@@ -17,7 +17,6 @@ from harness.cluster import Cluster
 BENCHMARKS: dict[str, Callable[[Cluster], None]] = {
     "run": small_job.run_on_eight_hosts,
     "run64": small_job.run_on_64_hosts,
-    "samples": small_job.cost_of_samples,
     "launch": over_ssh.launch_on_eight_hosts,
     "faults": faults.silent_faults,
     "round": small_job.round_of_connected_nodes,

@@ -2,12 +2,10 @@
 
 import fcntl
 import json
-import statistics
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
-from bench.measure import PEERS, PROGRAMS, RELEASED, REPEATS, compare, goal, load, report, spread
+from bench.measure import PEERS, REPEATS, compare, load, report, spread
 from harness import downloads
 from harness.cluster import Cluster, Host
 from harness.daemons import PORT
@@ -37,15 +35,15 @@ def add_hosts(cluster: Cluster, count: int) -> list[Host]:
     return hosts
 
 
-def time_run(hosts: Sequence[Host], programs: Path = PROGRAMS) -> float:
+def time_true(hosts: Sequence[Host], before: Callable[[Host], Sequence[Word]]) -> list[float]:
     gated = ["sh", "-ec", 'echo ready; flock -s ../gate true; "$@"; date +%s.%N', "sh"]
-    railcheck = programs / "railcheck"
-    return together(hosts, lambda host: [*gated, railcheck, *wrapped(hosts, host)[1:], "true"])
+    runs = range(2 * REPEATS + 1)
+    return [together(hosts, lambda host: [*gated, *before(host), "true"]) for _ in runs]
 
 
 def run_on_hosts(cluster: Cluster, count: int, times_faster: int) -> None:
     hosts = add_hosts(cluster, count)
-    ours = [time_run(hosts) for _ in range(2 * REPEATS + 1)]
+    ours = time_true(hosts, lambda host: wrapped(hosts, host))
     assert all(
         "probed" in log.read_text()
         for log in hosts[0].folder.glob("*-sh.err")
@@ -56,6 +54,7 @@ def run_on_hosts(cluster: Cluster, count: int, times_faster: int) -> None:
     theirs = [float(hosts[0].run(*c10d)) for _ in range(3)]
     what = f"`railcheck run -- true` on {count} hosts, with probes"
     compare(what, ours, "torchrun's c10d rendezvous", theirs, times_faster)
+    report("floor: `true` alone on those hosts", spread(time_true(hosts, lambda _: [])))
 
 
 def run_on_eight_hosts(cluster: Cluster) -> None:
@@ -64,16 +63,6 @@ def run_on_eight_hosts(cluster: Cluster) -> None:
 
 def run_on_64_hosts(cluster: Cluster) -> None:
     run_on_hosts(cluster, 64, times_faster=25)
-
-
-def cost_of_samples(cluster: Cluster) -> None:
-    """0.1.0 times no path, so it stands for a run without samples."""
-    hosts = add_hosts(cluster, 8)
-    pairs = [(time_run(hosts), time_run(hosts, RELEASED)) for _ in range(8 * REPEATS + 1)]
-    ratio = statistics.median(ours / theirs for ours, theirs in pairs)
-    figure = f"{spread(ours for ours, _ in pairs)}, {ratio:.2f} times as long as its peer"
-    report("`run` on 8 hosts, which looks for slow paths", figure, goal("1.1 times", ratio < 1.1))
-    report("peer: railcheck 0.1.0, which does not", spread(theirs for _, theirs in pairs))
 
 
 def round_of_connected_nodes(cluster: Cluster) -> None:

@@ -5,11 +5,21 @@ use std::{
     str::FromStr,
 };
 
+use memchr::memchr_iter;
 use railcheck_model::{Text, limits};
 
-/// What follows the first `label`.
+/// What stands before and after the first `label`. On a line, `split_once` takes longer to prepare
+/// its search than this takes to finish.
+pub(crate) fn around<'a>(text: &'a str, label: &str) -> Option<(&'a str, &'a str)> {
+    let skipped = usize::from(label.len() > 1 && label.starts_with(' '));
+    let candidates = memchr_iter(*label.as_bytes().get(skipped)?, text.as_bytes().get(skipped..)?);
+    candidates
+        .filter_map(|at| text.split_at_checked(at))
+        .find_map(|(before, rest)| Some((before, rest.strip_prefix(label)?)))
+}
+
 pub(crate) fn after<'a>(text: &'a str, label: &str) -> Option<&'a str> {
-    Some(text.split_once(label)?.1)
+    Some(around(text, label)?.1)
 }
 
 fn leading(text: &str, belongs: impl Fn(u8) -> bool) -> &str {
@@ -21,7 +31,17 @@ pub(crate) fn number<T: FromStr>(text: &str) -> Option<T> {
 }
 
 pub(crate) fn is_in_name(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
+    // A table has no branch to mispredict, and every line's host passes through here.
+    static TABLE: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte.is_ascii() {
+            table[byte as usize] =
+                byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.');
+            byte += 1;
+        }
+        table
+    };
+    TABLE[usize::from(byte)]
 }
 
 /// The name of a device, an interface or the like, with which the text starts.

@@ -1,16 +1,16 @@
 //! What the lines have shown of each host, within fixed limits.
 
 use std::{
-    collections::{HashMap, HashSet},
     mem::{Discriminant, discriminant},
     net::IpAddr,
     rc::Rc,
 };
 
 use railcheck_model::{Text, hostlist};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::facts::{Connection, Error, Fact, NoRdma, RdmaPort, Socket};
-use crate::scan::clipped;
+use crate::scan::{clipped, host_name};
 
 pub(crate) const MOST_HOSTS: usize = 16_384;
 const FACTS_OF_A_HOST: usize = 64;
@@ -145,9 +145,9 @@ pub(crate) struct Hosts {
     pub(crate) all: Vec<Host>,
     /// Some hosts, or some of their choices, did not fit.
     pub(crate) is_partial: bool,
-    places: HashMap<Text, usize>,
+    places: FxHashMap<Text, usize>,
     /// Most facts are the same on every host.
-    shared: HashSet<Rc<Fact>>,
+    shared: FxHashSet<Rc<Fact>>,
     error_kinds: Vec<Discriminant<Error>>,
     fact_bytes: usize,
     error_bytes: usize,
@@ -159,8 +159,8 @@ impl Default for Hosts {
         Self {
             all: vec![Host::default()],
             is_partial: false,
-            places: HashMap::new(),
-            shared: HashSet::new(),
+            places: FxHashMap::default(),
+            shared: FxHashSet::default(),
             error_kinds: Vec::new(),
             fact_bytes: 0,
             error_bytes: 0,
@@ -182,30 +182,35 @@ impl Hosts {
         self.all.iter().any(|host| host.has_error(test))
     }
 
-    /// Counts a line of this host. Past the limit, further hosts go unnamed.
-    pub(super) fn place(&mut self, name: &str, pid: Option<u32>) -> usize {
-        let place = match self.places.get(name) {
-            Some(&place) => place,
-            None if self.places.len() == MOST_HOSTS => {
-                self.is_partial = true;
-                return UNNAMED;
-            }
-            None => {
-                self.places.insert(name.into(), self.all.len());
-                self.all.push(Host { name: name.into(), ..Host::default() });
-                self.all.len() - 1
-            }
-        };
+    /// Counts a line of this host, if that is a host's name.
+    pub(super) fn place(&mut self, name: &str, pid: Option<u32>) -> Option<usize> {
+        let known = self.places.get(name).copied();
+        let place = known.or_else(|| self.find_or_add(host_name(name)?))?;
         let host = &mut self.all[place];
         host.lines += 1;
         host.pids
             .extend(pid.filter(|pid| host.pids.len() < PIDS_OF_A_HOST && !host.pids.contains(pid)));
-        place
+        Some(place)
+    }
+
+    /// Past the limit, further hosts go unnamed.
+    fn find_or_add(&mut self, name: &str) -> Option<usize> {
+        if let Some(&place) = self.places.get(name) {
+            return Some(place);
+        }
+        if self.places.len() == MOST_HOSTS {
+            self.is_partial = true;
+            return None;
+        }
+        self.places.insert(name.into(), self.all.len());
+        self.all.push(Host { name: name.into(), ..Host::default() });
+        Some(self.all.len() - 1)
     }
 
     pub(super) fn add_fact(&mut self, place: usize, fact: Fact) {
         let own = &mut self.all[place].facts;
-        if own.iter().any(|known| **known == fact) {
+        let is_full = self.is_partial && own.len() == FACTS_OF_A_HOST;
+        if is_full || own.iter().any(|known| **known == fact) {
             return;
         }
         let known = self.shared.get(&fact);

@@ -15,7 +15,7 @@ use self::{
     messages::Message,
     nccl::{Info, Step},
 };
-use crate::scan::{host_name, number};
+use crate::scan::number;
 
 static NCCL: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" NCCL "));
 const LEVEL_END: usize = " NCCL INFO ".len();
@@ -79,10 +79,9 @@ impl Log {
     }
 
     fn place(&mut self, speaker: Option<(&str, Option<u32>)>) -> usize {
-        let Some((Some(name), pid)) = speaker.map(|(name, pid)| (host_name(name), pid)) else {
+        let Some(place) = speaker.and_then(|(name, pid)| self.hosts.place(name, pid)) else {
             return UNNAMED;
         };
-        let place = self.hosts.place(name, pid);
         if self.file_hosts.len() < 2 && !self.file_hosts.contains(&place) {
             self.file_hosts.push(place);
         }

@@ -1,11 +1,11 @@
 //! NCCL's prefix, and what it says of its choices.
 
-use std::net::Ipv6Addr;
+use std::{fmt::Write, net::Ipv6Addr};
 
 use railcheck_model::Library;
 
 use super::facts::{Connection, Fact, RdmaPort, Socket};
-use crate::scan::{address, after, clipped, is_in_name, name, number};
+use crate::scan::{address, after, around, clipped, is_in_name, name, number};
 
 /// NCCL's own limit.
 const MOST_DEVICES: usize = 32;
@@ -71,7 +71,7 @@ pub(super) fn info(message: &str) -> Option<Info> {
         "Channel" | "Ring" => {
             let slash = memchr::memchr_iter(b'/', rest.as_bytes())
                 .find(|&slash| rest[..slash].ends_with("via NET"))?;
-            network(rest[slash + 1..].split('/').next()?).map(fact)
+            network(&rest[slash + 1..]).map(fact)
         }
         "Using" => network(rest.strip_prefix("network ")?).map(fact),
         "Bootstrap" => sockets(rest.strip_prefix("Using")?).next().map(Fact::Bootstrap).map(fact),
@@ -127,7 +127,8 @@ fn communicator(text: &str) -> Option<Info> {
 
 /// The words of a list, each without its `[0]`.
 fn entries(list: &str) -> impl Iterator<Item = &str> {
-    list.split_ascii_whitespace().filter_map(|word| word.rsplit(']').next())
+    list.split_ascii_whitespace()
+        .map(|word| &word[memchr::memrchr(b']', word.as_bytes()).map_or(0, |at| at + 1)..])
 }
 
 /// `[0]eth0:10.0.0.1<0> [1]ib0:fe80::1%ib0<0>`
@@ -142,11 +143,12 @@ fn sockets(list: &str) -> impl Iterator<Item = Socket> {
 /// `[0]mlx5_0:1/IB [1]mlx5_1:1/RoCE [RO]; OOB eth0:10.0.0.1<0>`
 fn ports(text: &str) -> Option<Info> {
     // Without its end, the list may have been cut.
-    let (list, out_of_band) = text.split_once("OOB ")?;
+    let (list, out_of_band) = around(text, "OOB ")?;
     let port = |entry: &str| {
-        let (port, link) = entry.split_once('/')?;
-        let (device, digits) = port.split_once(':')?;
-        let name = format!("{}:{}", name(device)?, number::<u8>(digits)?).into();
+        let (port, link) = around(entry, "/")?;
+        let (device, digits) = around(port, ":")?;
+        let mut name = name(device)?;
+        write!(name, ":{}", number::<u8>(digits)?).ok()?;
         Some(RdmaPort { name, is_roce: link.starts_with("RoCE") })
     };
     let ports: Vec<_> = entries(list).filter_map(port).take(MOST_DEVICES).collect();
@@ -156,8 +158,8 @@ fn ports(text: &str) -> Option<Info> {
 
 /// `NCCL Dev 0 IbDev 0 Port 1 qpn 17 mtu 3 GID 1 (0/1000A0AFFFF0000)`
 fn connection(text: &str) -> Option<Connection> {
-    let (before, rest) = text.split_once(" mtu ")?;
-    let device = number(before.rsplit_once("Dev ")?.1)?;
+    let (before, rest) = around(text, " mtu ")?;
+    let device = number(after(before, "IbDev ").or_else(|| after(before, "Dev "))?)?;
     let mtu = 128 << number::<u8>(rest).filter(|code| (1..=5).contains(code))?;
     let gid = after(rest, "GID ").map(|text| {
         let (high, low) = after(text, "(")?.split_once(')')?.0.split_once('/')?;
