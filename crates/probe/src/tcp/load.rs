@@ -76,14 +76,17 @@ fn fill(
     let timed_bytes = SAMPLE_BYTES.saturating_sub(first.packet_bytes as usize + PIECE_BYTES);
     let mut meter = Meter::new(load, timed_bytes as u64, latency, end_by);
     let (start, mut sent, mut nap) = (Instant::now(), 0, FIRST_NAP);
-    let mut pulse = Pulse::default();
+    // A sample needs no process once it is on its way, and nobody is blamed on one.
+    let mut pulse = (load != Load::Sample).then(Pulse::default);
     while !abandoned() {
         if load != Load::Sample || sent < SAMPLE_BYTES {
             sent += write(stream, &block[sent % PIECE_BYTES..])?;
         } else {
             doze(&mut nap);
         }
-        pulse.feel(stream);
+        if let Some(pulse) = &mut pulse {
+            pulse.feel(stream);
+        }
         let (before, now) = (start.elapsed(), counters(stream)?);
         let reading = Reading {
             before,
@@ -95,9 +98,8 @@ fn fill(
         };
         if let Some(throughput) = meter.take(reading) {
             let TcpCounters { packets, lost, .. } = trickled.unwrap_or(now);
-            // A sample needs no process once it is on its way, and nobody is blamed on one.
             let is_network_bound = throughput.is_network_bound
-                && (load == Load::Sample || pulse.has_both_running_for_half_of(reading.after));
+                && pulse.is_none_or(|pulse| pulse.has_both_running_for_half_of(reading.after));
             return Ok(Throughput { packets, lost, is_network_bound, ..throughput });
         }
     }
