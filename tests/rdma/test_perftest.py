@@ -9,7 +9,9 @@ from rdma.lab.plans import measure
 
 
 def ib_write_bw_gbps(sender, receiver):
-    command = ["ib_write_bw", "-d", "rxe0", "-x", "1", "-n", "100", "-F", "--report_gbits"]
+    # It spins, and would take a third or more of the one core on which Soft-RoCE moves the data.
+    command = ["chrt", "--idle", "0", "ib_write_bw"]
+    command += ["-d", "rxe0", "-x", "1", "-n", "300", "-F", "--report_gbits"]
     server = receiver.start(*command)
     receiver.sh("until ss -Hltn sport = 18515 | grep -q .; do sleep 0.2; done")
     report = sender.run(*command, receiver.address)
@@ -23,7 +25,7 @@ def ib_write_bw_gbps(sender, receiver):
 
 def test_bandwidth_is_within_25_percent_of_ib_write_bw(guests):
     ours, theirs = [], []
-    for _ in range(5):
+    for _ in range(9):
         ours.append(rates(measure(guests[:2]), "rail 0")["g1"]["send_gbps"])
         theirs.append(ib_write_bw_gbps(*guests[:2]))
     print(f"\nrailcheck {ours}, ib_write_bw {[round(rate, 3) for rate in theirs]} Gb/s")
