@@ -23,9 +23,21 @@ def ib_write_bw_gbps(sender, receiver):
     return int(size) * 8 * float(messages) / 1000
 
 
-def test_bandwidth_is_within_25_percent_of_ib_write_bw(guests):
+@pytest.fixture(params=[None, 20])
+def turns(request, lab, guests):
+    """Unless the link is shaped, the emulated core sets the rate, which then varies widely."""
+    if request.param is None:
+        yield 15
+        return
+    qdisc = f"dev {guests[1].cable('rail0')} root"
+    lab.switch.sh(f"tc qdisc add {qdisc} tbf rate {request.param}mbit burst 16kb limit 4mb")
+    yield 3
+    lab.switch.sh(f"tc qdisc del {qdisc}")
+
+
+def test_bandwidth_is_within_25_percent_of_ib_write_bw(guests, turns):
     ours, theirs = [], []
-    for _ in range(9):
+    for _ in range(turns):
         ours.append(rates(measure(guests[:2]), "rail 0")["g1"]["send_gbps"])
         theirs.append(ib_write_bw_gbps(*guests[:2]))
     print(f"\nrailcheck {ours}, ib_write_bw {[round(rate, 3) for rate in theirs]} Gb/s")

@@ -84,7 +84,8 @@ impl Meter {
             self.best_stretch = self.best_stretch.max(rate_between(self.stretch_start, now));
             self.stretch_start = now;
         }
-        if now.after <= stream.duration() / PARTS {
+        // Acknowledgements come in batches, so between two the count is behind.
+        if now.after <= stream.duration() / PARTS && now.bytes > self.warm.bytes {
             self.warm = now;
         }
         let is_network_bound = self.waited_for_network() >= stream.duration() / 2;
@@ -163,6 +164,12 @@ mod tests {
         let (took, found) = measure(stream(Some(2000)), steady());
         assert_eq!((took, found.rate.mbps, found.is_network_bound), (200, 1000, true));
         assert_eq!(measure(stream(Some(500)), steady()).0, 9);
+    }
+
+    #[test]
+    fn acknowledgements_in_batches_do_not_raise_the_rate() {
+        let batched = (1..).map(|at| (at, u64::from(at - at % 25), at));
+        assert_eq!(measure(stream(None), batched).1.rate.mbps, 1000);
     }
 
     #[test]
