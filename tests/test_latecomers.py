@@ -107,7 +107,10 @@ def test_the_first_pod_finds_all_its_peers_though_its_old_address_swallows_calls
     pods = start_pods(hosts)
     hosts[0].firewall("ip daddr 10.1.0.1 tcp flags == syn drop")
     pods[0].kill()
-    hosts[2].sh("until ss -Htn state syn-sent | grep -q .; do sleep 0.05; done")
+    # A peer that is still connected when the address goes would hear of it only from its pings.
+    calling = "ss -Htn state syn-sent | grep -q . && ! ss -Htn state established | grep -q ."
+    for host in hosts[1:]:
+        host.sh(f"until {calling}; do sleep 0.05; done")
     hosts[0].move_to("10.1.0.50/24")
     assert "agreed: 3 nodes" in started(hosts[0], pod(hosts, 0)).stderr
 
