@@ -16,7 +16,8 @@ COPY deploy/kubernetes/fill-image scripts/packages/image /src/
 RUN apt-get update && apt-get install -y --no-install-recommends $(sed 's/#.*//' /src/image) && \
     /src/fill-image /release/bin/railcheck /image && \
     install -Dm644 -t /image/usr/share/doc/railcheck /release/share/doc/railcheck/copyright \
-        /release/share/doc/railcheck/NOTICE
+        /release/share/doc/railcheck/NOTICE && \
+    gzip /image/usr/share/doc/railcheck/NOTICE
 
 FROM scratch
 COPY --from=files /image /

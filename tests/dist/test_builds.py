@@ -53,6 +53,8 @@ def test_the_arm_packages_are_for_arm():
 
 def test_the_container_image_is_under_30_mb(tmp_path):
     output("tar", "-C", tmp_path, "--strip-components=1", "-xf", package("*-x86_64.tar.gz"))
-    notices = images.size(tmp_path / "share/doc/railcheck")
+    documents = tmp_path / "share/doc/railcheck"
+    output("gzip", documents / "NOTICE")
+    notices = sum((documents / name).stat().st_size for name in ("copyright", "NOTICE.gz"))
     root = images.fill(tmp_path / "bin/railcheck", tmp_path / "image")
     assert images.size(root) + notices < 30e6
