@@ -26,15 +26,6 @@ def together(hosts: Sequence[Host], command: Callable[[Host], Sequence[Word]]) -
     return max(float(process.stdout.split()[-1]) for process in expect_all(processes)) - opened
 
 
-def add_hosts(cluster: Cluster, count: int) -> list[Host]:
-    network = cluster.add_network("lan")
-    hosts = [cluster.add_host(f"n{number}", own_address=None) for number in range(count)]
-    for number, host in enumerate(hosts, start=1):
-        host.attach(network, "eth0", f"10.1.0.{number}/24")
-        host.add_docker0()
-    return hosts
-
-
 def time_true(hosts: Sequence[Host], before: Callable[[Host], Sequence[Word]]) -> list[float]:
     gated = ["sh", "-ec", 'echo ready; flock -s ../gate true; "$@"; date +%s.%N', "sh"]
     runs = range(2 * REPEATS + 1)
@@ -42,7 +33,12 @@ def time_true(hosts: Sequence[Host], before: Callable[[Host], Sequence[Word]]) -
 
 
 def run_on_hosts(cluster: Cluster, count: int, times_faster: int) -> None:
-    hosts = add_hosts(cluster, count)
+    network = cluster.add_network("lan")
+    hosts = [cluster.add_host(f"n{number}", own_address=None) for number in range(count)]
+    for number, host in enumerate(hosts, start=1):
+        host.attach(network, "eth0", f"10.1.0.{number}/24")
+        host.add_docker0()
+
     ours = time_true(hosts, lambda host: wrapped(hosts, host))
     assert all(
         "probed" in log.read_text()
