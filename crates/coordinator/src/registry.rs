@@ -22,7 +22,7 @@ use railcheck_api::{
 use railcheck_model::{Inventory, Text, limits};
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
     overview::KnownNodes,
     peer::{Outbox, Peer},
     quota::{Permit, Quota},
-    store::Store,
+    store::{Store, StoreError},
     surveyed::Surveyed,
 };
 
@@ -41,6 +41,7 @@ const RETURN: Duration = Duration::from_secs(3);
 /// By this long after the start, an agent that was trying to connect has tried again.
 const REDIAL: Duration = Pace::AGENT.slowest_retry.saturating_add(Duration::from_secs(1));
 const STORE_RETRY: Duration = Duration::from_secs(5);
+const TIME_FOR_LAST_SAVE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Registry {
     agents: Mutex<HashMap<Text, Entry>>,
@@ -112,6 +113,19 @@ impl Registry {
             if let Err(error) = self.known.save(store).await {
                 tracing::warn!("cannot store the nodes' changes yet: {error}");
                 sleep(STORE_RETRY).await;
+            }
+        }
+    }
+
+    /// Stores the last changes. The streams that end after this are not agents that left.
+    pub(crate) async fn close(&self, store: &dyn Store) {
+        self.known.close();
+        // Until the store has been read, a save would write over each node's history.
+        if store.leads() && self.restored.get().is_some() {
+            let saved = timeout(TIME_FOR_LAST_SAVE, self.known.save(store)).await;
+            let late = |_| Err(StoreError::Unavailable("the store is too slow".into()));
+            if let Err(error) = saved.unwrap_or_else(late) {
+                tracing::warn!("cannot store the nodes' last changes: {error}");
             }
         }
     }
@@ -224,7 +238,7 @@ impl Registry {
         let renewed = ToAgent::Lease(Lease { heartbeat: HEARTBEAT, lease: LEASE });
         let _ = outbox.try_send(renewed.clone());
         loop {
-            let Ok(next) = tokio::time::timeout(LEASE, inbox.next()).await else {
+            let Ok(next) = timeout(LEASE, inbox.next()).await else {
                 tracing::warn!(node = %registration.node, "an agent's lease ran out");
                 return Err(Status::unavailable("the lease ran out"));
             };

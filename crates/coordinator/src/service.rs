@@ -81,9 +81,7 @@ impl Service {
         self.leader.send_replace(Some(leader.clone()));
         let mut leaders = self.leader.subscribe();
         tokio::spawn(async move {
-            // The calls that end with the leadership must not be stored as agents that left.
             tokio::select! {
-                biased;
                 _ = leaders.changed() => {}
                 never = leader.registry.keep_in(&*leader.store) => match never {},
             }
@@ -94,6 +92,10 @@ impl Service {
 
     /// Stops leading and ends every call, so that callers look for the next leader.
     pub async fn stand_by(&self) {
+        let leader = self.leader.borrow().clone();
+        if let Some(leader) = leader {
+            leader.registry.close(&*leader.store).await;
+        }
         self.leader.send_replace(None);
         self.server.set_serving(false).await;
     }
@@ -244,5 +246,35 @@ impl Handler for Connection {
     async fn round(&self, caller: Caller, query: RoundQuery) -> Result<PastRound, Status> {
         let query = caller.restrict(query)?;
         self.service.as_leader(async |leader| store::find(&*leader.store, query).await).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use railcheck_model::parse_inventories;
+
+    use super::*;
+    use crate::store::{Disk, Journal};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_stores_its_last_changes_but_not_the_streams_that_end_with_it() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let store = Arc::new(Journal::new(Disk::open(folder.path()).unwrap().into()));
+        let service = Service::new(Access::Open).await;
+        service.lead(store.clone()).await;
+        let leader = service.leader.borrow().clone().unwrap();
+        leader.registry.wait_for_returning_agents().await.unwrap();
+        let text = r#"{"format": 1, "node": "n1", "interfaces": []}"#;
+        let inventory = Arc::new(parse_inventories(text).unwrap().remove(0));
+        let known = &leader.registry.known;
+
+        known.observe(&inventory);
+        service.stand_by().await;
+        assert_eq!(store.nodes().await.unwrap().len(), 1);
+
+        // The saving task may learn of the end later than an agent's stream does.
+        known.disconnect(&inventory.node);
+        known.save(&*store).await.unwrap();
+        assert!(store.nodes().await.unwrap()[0].is_connected);
     }
 }

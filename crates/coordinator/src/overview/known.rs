@@ -34,6 +34,7 @@ pub(crate) struct KnownNodes {
 struct State {
     nodes: HashMap<Text, KnownNode>,
     unsaved: HashSet<Text>,
+    is_closed: bool,
 }
 
 impl KnownNodes {
@@ -64,10 +65,15 @@ impl KnownNodes {
         });
     }
 
+    /// Takes no more changes.
+    pub(crate) fn close(&self) {
+        locked(&self.state).is_closed = true;
+    }
+
     /// `change` tells whether there is something to save.
     fn update(&self, node: &Text, change: impl FnOnce(Entry<'_, Text, KnownNode>) -> bool) {
         let mut state = locked(&self.state);
-        if change(state.nodes.entry(node.clone())) {
+        if !state.is_closed && change(state.nodes.entry(node.clone())) {
             state.unsaved.insert(node.clone());
             self.needs_saving.notify_one();
         }
