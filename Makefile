@@ -1,4 +1,4 @@
-.PHONY: bench build demo dist lint test test-dist test-kubernetes test-launchers test-nccl test-packages test-pages test-perftest test-rdma test-released test-sandbox test-soak
+.PHONY: bench build demo dist lint test test-dist test-kubernetes test-launchers test-nccl test-packages test-pages test-perftest test-rdma test-rdma-faults test-released test-sandbox test-soak
 
 build:
 	scripts/install build
@@ -63,7 +63,11 @@ test-perftest: build
 
 test-rdma: build
 	scripts/install rdma
-	scripts/system-tests tests/rdma $(addprefix --ignore=tests/rdma/test_,perftest.py sandbox.py)
+	scripts/system-tests tests/rdma $(addprefix --ignore=tests/rdma/test_,faults.py perftest.py sandbox.py)
+
+test-rdma-faults: build
+	scripts/install rdma
+	scripts/system-tests tests/rdma/test_faults.py
 
 test-released: build
 	scripts/install test
