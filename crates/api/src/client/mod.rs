@@ -27,7 +27,8 @@ pub use self::{
 };
 use crate::{Address, Dial};
 
-/// Later addresses start later, so that the usual one is mostly the only one dialled.
+/// Later addresses start later and are retried no sooner, so that the usual one is mostly the only
+/// one dialled. Each try costs a name lookup.
 const STAGGER: Duration = Duration::from_millis(50);
 
 /// Makes the `authorization` metadata, anew for each call.
@@ -147,10 +148,12 @@ impl Client {
         let attempt = &attempt;
         let runner = |turn: usize| async move {
             let at = (first + turn) % self.targets.len();
+            let mut pause = self.pace.first_retry;
             if turn > 0 {
                 sleep(STAGGER * turn as u32).await;
+                pause = pause.max(STAGGER);
             }
-            (at, self.persist(&self.targets[at], attempt).await)
+            (at, self.persist(&self.targets[at], pause, attempt).await)
         };
         let mut runners: FuturesUnordered<_> = (0..self.targets.len()).map(runner).collect();
         match timeout_at(deadline, runners.next()).await {
@@ -165,9 +168,9 @@ impl Client {
     async fn persist<T, Attempt: Future<Output = Result<T, Fault>>>(
         &self,
         target: &Target,
+        mut pause: Duration,
         attempt: &impl Fn(Channel) -> Attempt,
     ) -> Result<T, Status> {
-        let mut pause = self.pace.first_retry;
         loop {
             let result = async { attempt(self.channel(target).await?).await }.await;
             match result {
