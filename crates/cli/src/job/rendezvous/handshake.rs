@@ -17,6 +17,7 @@ use railcheck_api::{
     protocol::new_nonce,
 };
 use railcheck_model::Text;
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -201,10 +202,10 @@ impl Verifier {
         let sealed = async { munge?.seal(&secret).await }.await;
         let sure_ranks = watch::Sender::new(own.node_rank.into_iter().collect());
         let (listed, shared) = (listed.map(HashSet::from_iter), Some(secret).zip(sealed));
-        let made =
-            rcgen::generate_simple_self_signed(["railcheck".into()]).map_err(io::Error::other)?;
-        let acceptor =
-            encryption::Acceptor::new(made.cert.der().to_vec(), made.signing_key.serialize_der())?;
+        // The host signs once for each node, which is many times slower with the default, P-384.
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
+        let signed = CertificateParams::default().self_signed(&key).map_err(io::Error::other)?;
+        let acceptor = encryption::Acceptor::new(signed.der().to_vec(), key.serialize_der())?;
         Ok(Self { acceptor, own, listed, secrets, port, shared, sure_ranks })
     }
 
