@@ -105,7 +105,7 @@ pub(crate) fn explain(log: &Hosts) -> Diagnosis {
 /// Where a difference between the hosts accounts for an error, they make one finding.
 fn combine(errors: Vec<Suspect>, mut differences: Vec<Suspect>) -> Vec<Suspect> {
     let mut rest = Vec::new();
-    for error in errors {
+    for error in without_echoes(errors) {
         let same = differences.iter().position(|own| own.code() == error.code());
         let other = || differences.iter().position(|own| error.is_explained_by(own.code()));
         let Some(place) = same.or_else(other) else {
@@ -123,12 +123,17 @@ fn combine(errors: Vec<Suspect>, mut differences: Vec<Suspect>) -> Vec<Suspect> 
         cause.finding.evidence.extend(error.cause.finding.evidence.into_iter().take(1));
     }
     differences.extend(rest);
-    // A peer that is gone is more often the result of another fault than its cause.
-    differences.sort_by_key(|Suspect { cause, .. }| {
-        let is_echo = cause.finding.code == Code::NodeMissing;
-        (cause.finding.severity, is_echo, cause.could_also_be.len())
+    differences.sort_by_key(|own| {
+        (own.cause.finding.severity, own.may_be_echo(), own.cause.could_also_be.len())
     });
     differences
+}
+
+/// A rank that a sure fault has ended then refuses its peers, which is no second fault.
+fn without_echoes(mut errors: Vec<Suspect>) -> Vec<Suspect> {
+    let sure = errors.iter().filter(|own| own.is_sure()).map(Suspect::code).collect_vec();
+    errors.retain(|own| !(own.may_be_echo() && sure.iter().any(|&code| own.is_explained_by(code))));
+    errors
 }
 
 /// What a job chose says more than what its host has.

@@ -45,6 +45,17 @@ impl Suspect {
         self.cause.finding.code
     }
 
+    /// A peer that is gone is more often the result of another fault than its cause.
+    pub(super) fn may_be_echo(&self) -> bool {
+        self.code() == Code::NodeMissing
+    }
+
+    /// It ended a rank, and nothing else leaves its lines.
+    pub(super) fn is_sure(&self) -> bool {
+        let LikelyCause { finding, could_also_be } = &self.cause;
+        finding.severity == Severity::Error && could_also_be.is_empty() && !self.may_be_echo()
+    }
+
     /// Whether a fault of this code would have left this one's lines.
     pub(super) fn is_explained_by(&self, code: Code) -> bool {
         self.code() == code || self.cause.could_also_be.contains(&code)

@@ -237,6 +237,22 @@ fn a_peer_on_another_interface_is_suspected_before_a_firewall() {
 }
 
 #[test]
+fn a_refusal_by_a_rank_that_a_sure_fault_has_ended_is_no_second_finding() {
+    let refused = |host, address| {
+        format!(
+            "[1798743326.567953] [{host}:95   :0]  sock.c:325  UCX  ERROR   connect(fd=30, \
+             dest_addr={address}:60711) failed: Connection refused\n"
+        )
+    };
+    let echo = refused("n2", "10.1.0.1");
+    assert_eq!(summary(&of_log(&echo)), "node-missing n2");
+    assert_eq!(summary(&of_log(refused("n1", "172.17.0.1") + &echo)), "wrong-interface n1");
+    // With one host in the log, docker0's address may have been good enough.
+    let unsure = of_log(refused("n2", "172.17.0.1") + &echo);
+    assert_eq!(summary(&unsure), "wrong-interface n2; node-missing n2");
+}
+
+#[test]
 fn a_file_for_each_rank_gives_the_same_as_one_for_all() {
     for (name, expected) in SAMPLES {
         let log = sample(name);
