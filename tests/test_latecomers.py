@@ -96,6 +96,9 @@ def test_each_pod_in_turn_comes_back_at_another_address(hosts):
     pods = start_pods(hosts)
     for rank in [1, 0, 2]:
         pods[rank].kill()
+        # All of a pod's processes end before its address goes.
+        is_open = "ss -Htn state listening state established | grep -q ."
+        hosts[rank].sh(f"while {is_open}; do sleep 0.05; done")
         hosts[rank].move_to(f"10.1.0.{50 + rank}/24")
         pods[rank] = started(hosts[rank], pod(hosts, rank, "--verbose"))
         assert "agreed: 3 nodes" in pods[rank].stderr
