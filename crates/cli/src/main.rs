@@ -8,6 +8,7 @@ mod daemon;
 mod exit;
 mod files;
 mod job;
+mod keys;
 mod node;
 mod output;
 mod pick;

@@ -15,12 +15,14 @@ use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertificateRevocationListParams,
     DistinguishedName, DnType,
     ExtendedKeyUsagePurpose::{self, ClientAuth, ServerAuth},
-    IsCa, Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, RevokedCertParams,
+    IsCa, Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, RevokedCertParams,
 };
 
 use crate::{
     exit::{Exit, Failure},
-    files, output, values,
+    files,
+    keys::new_key,
+    output, values,
 };
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -211,11 +213,6 @@ impl Authority {
         let key = new_key()?;
         Ok((params.signed_by(&key, &self.issuer)?, key))
     }
-}
-
-/// With rcgen's default, P-384, a fleet's handshakes would take minutes.
-fn new_key() -> Result<KeyPair> {
-    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn params(names: Vec<String>, common_name: &str, days: u32) -> Result<CertificateParams> {

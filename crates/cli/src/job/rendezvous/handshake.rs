@@ -17,7 +17,7 @@ use railcheck_api::{
     protocol::new_nonce,
 };
 use railcheck_model::Text;
-use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
+use rcgen::CertificateParams;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -26,6 +26,7 @@ use tokio::{
 };
 
 use super::munge::Munge;
+use crate::keys::new_key;
 
 const LARGEST_MESSAGE: usize = 8192;
 const FOREIGN: &str = "it is not a rendezvous of this release of railcheck";
@@ -202,8 +203,7 @@ impl Verifier {
         let sealed = async { munge?.seal(&secret).await }.await;
         let sure_ranks = watch::Sender::new(own.node_rank.into_iter().collect());
         let (listed, shared) = (listed.map(HashSet::from_iter), Some(secret).zip(sealed));
-        // The host signs once for each node, which is many times slower with the default, P-384.
-        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
+        let key = new_key().map_err(io::Error::other)?;
         let signed = CertificateParams::default().self_signed(&key).map_err(io::Error::other)?;
         let acceptor = encryption::Acceptor::new(signed.der().to_vec(), key.serialize_der())?;
         Ok(Self { acceptor, own, listed, secrets, port, shared, sure_ranks })
